@@ -1,0 +1,1 @@
+"""The queue itself, and what all delayq processes share."""

@@ -1,0 +1,39 @@
+"""The failures that callers are expected to handle. No message here may hold a secret."""
+
+
+class DelayqError(Exception):
+    """A failure whose text is fit to show to a user."""
+
+
+class InvalidError(DelayqError):
+    """Bad input. `field` names what is at fault and `problem` says how to mend it."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"{field}: {problem}")
+        self.field = field
+        self.problem = problem
+
+
+class TooLargeError(InvalidError):
+    """Input that is well formed, but past a size limit."""
+
+
+class NotFoundError(DelayqError):
+    """No such queue or message."""
+
+
+class ConflictError(DelayqError):
+    """The message's state forbids the change."""
+
+
+class UnavailableError(DelayqError):
+    """A store cannot do the work now. `reason` is a stable CamelCase word, fit for a Kubernetes condition."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+def shown(text: str, limit: int = 60) -> str:
+    """A user's text, quoted and shortened for an error message."""
+    return repr(text if len(text) <= limit else text[:limit] + "…")

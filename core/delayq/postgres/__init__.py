@@ -1,0 +1,1 @@
+"""Postgres, which holds the truth about every message."""

@@ -1,0 +1,1 @@
+"""Redis, an index of ids that may be lost at any moment."""

@@ -1,0 +1,153 @@
+"""The spec of a DelayedQueue. These types also yield the CRD's schema and the reference page."""
+
+import re
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+from delayq.errors import InvalidError
+from delayq.times import DAY, HOUR, MINUTE, SECOND, format_duration, parse_duration
+
+Mode = Literal["Hybrid", "Postgres"]
+
+
+class Duration(int):
+    """Milliseconds, written in a spec as `30s` or `PT30S`."""
+
+
+def _duration(description: str, least: int, most: int | None = None) -> Meta:
+    return Meta(description=description, extra={"least": least, "most": most})
+
+
+class _Part(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen=True, kw_only=True):
+    pass
+
+
+class SecretRef(_Part, frozen=True):
+    name: Annotated[str, Meta(min_length=1, description="A Secret in the queue's namespace.")]
+    key: Annotated[str, Meta(min_length=1, description="The key that holds the URL.")] = "uri"
+
+
+class CaSecretRef(_Part, frozen=True):
+    name: Annotated[str, Meta(min_length=1, description="A Secret in the queue's namespace.")]
+    key: Annotated[str, Meta(min_length=1, description="The key that holds the PEM certificates.")] = "ca.crt"
+
+
+class Store(_Part, frozen=True):
+    secret_ref: Annotated[SecretRef, Meta(description="Where the server's URL is.")]
+    ca_secret_ref: Annotated[CaSecretRef | None, Meta(description="The CA that signed the server's certificate.")] = (
+        None
+    )
+
+
+class Retry(_Part, frozen=True):
+    max_attempts: Annotated[int, Meta(ge=1, le=1_000_000, description="Attempts before a message is dead.")] = 20
+    min_backoff: Annotated[Duration, _duration("The wait after the first failure; it doubles.", 0)] = Duration(SECOND)
+    max_backoff: Annotated[Duration, _duration("The longest wait between attempts.", 0)] = Duration(HOUR)
+
+
+class DeadLetter(_Part, frozen=True):
+    retention: Annotated[Duration, _duration("How long a dead message is kept.", SECOND)] = Duration(14 * DAY)
+
+
+class Rate(_Part, frozen=True):
+    count: Annotated[int, Meta(ge=1, le=1_000_000_000, description="Claims allowed in any window of `per`.")]
+    per: Annotated[Duration, _duration("The window's length.", 1)] = Duration(SECOND)
+
+
+class Limits(_Part, frozen=True):
+    concurrency: Annotated[
+        Annotated[int, Meta(ge=1, le=1_000_000)] | None, Meta(description="Messages in flight, across all pods.")
+    ] = None
+    rate: Annotated[Rate | None, Meta(description="Claims in a sliding window, across all pods.")] = None
+    group_concurrency: Annotated[
+        int, Meta(ge=1, le=10_000, description="Messages of one group in flight. At 1 they go strictly in order.")
+    ] = 1
+
+
+class Schedule(_Part, frozen=True):
+    name: Annotated[str, Meta(min_length=1, max_length=63, description="Sent as the attribute `schedule`.")]
+    cron: Annotated[str, Meta(max_length=256, description="Five cron fields, or a form such as `@daily`.")]
+    time_zone: Annotated[str, Meta(max_length=64, description="An IANA zone, such as `Europe/Paris`.")] = "UTC"
+    body: Annotated[Any, Meta(description="A string is sent as it is; any other value is sent as JSON.")] = None
+    content_type: Annotated[str, Meta(description="The message's Content-Type.")] = "application/json"
+    priority: Annotated[int, Meta(ge=-100, le=100, description="The message's priority.")] = 0
+    suspend: Annotated[bool, Meta(description="Skip ticks while true.")] = False
+
+
+class Scheduler(_Part, frozen=True):
+    replicas: Annotated[int, Meta(ge=0, le=100, description="At 0 a sidecar does the work, with no `/scale`.")] = 1
+    database_poll_interval: Annotated[
+        Duration, _duration("The longest time between two looks at Postgres.", 10, MINUTE)
+    ] = Duration(SECOND)
+    redis_poll_interval: Annotated[Duration, _duration("The longest time between two looks at Redis.", 10, MINUTE)] = (
+        Duration(100)
+    )
+    batch_size: Annotated[int, Meta(ge=1, le=10_000, description="Messages promoted in one statement.")] = 1000
+    resources: Annotated[dict[str, Any], Meta(description="The scheduler container's requests and limits.")] = field(
+        default_factory=dict
+    )
+
+
+class QueueSpec(_Part, frozen=True):
+    postgres: Annotated[Store | None, Meta(description="The queue's database. Default: the chart's.")] = None
+    redis: Annotated[Store | None, Meta(description="The queue's Redis. Default: the chart's.")] = None
+    mode: Annotated[Mode | None, Meta(description="Default: Hybrid when a Redis is known, else Postgres.")] = None
+    visibility_timeout: Annotated[
+        Duration, _duration("How long a claim hides a message, unless it is renewed.", SECOND, 7 * DAY)
+    ] = Duration(30 * SECOND)
+    ttl: Annotated[Duration | None, _duration("For messages that give none; counted from the due time.", 1)] = None
+    retry: Annotated[Retry, Meta(description="Backoff doubles, with jitter.")] = Retry()
+    dead_letter: Annotated[DeadLetter, Meta(description="Messages that will not be tried again.")] = DeadLetter()
+    paused: Annotated[bool, Meta(description="Nothing is claimed while true. Enqueue still works.")] = False
+    limits: Annotated[Limits, Meta(description="Caps that hold across all pods.")] = Limits()
+    schedules: Annotated[tuple[Schedule, ...], Meta(max_length=100, description="Recurring messages.")] = ()
+    scheduler: Annotated[Scheduler, Meta(description="The scheduler's Deployment and pace.")] = field(
+        default_factory=Scheduler
+    )
+    deletion_policy: Annotated[
+        Literal["Retain", "Delete"], Meta(description="Whether the messages outlive the resource.")
+    ] = "Retain"
+
+
+def parse_spec(document: object) -> QueueSpec:
+    """Check the `spec` of a resource, and fill in its defaults."""
+    try:
+        spec = msgspec.convert({} if document is None else document, QueueSpec, dec_hook=_decode)
+    except msgspec.ValidationError as error:
+        match = re.fullmatch(r"(.*?)(?: - at `\$(.*)`)?", str(error), re.DOTALL)
+        assert match
+        raise InvalidError(f"spec{match[2] or ''}", match[1]) from None
+    _check_durations("spec", spec)
+    if spec.retry.min_backoff > spec.retry.max_backoff:
+        raise InvalidError("spec.retry.minBackoff", "must not be longer than maxBackoff")
+    if len({schedule.name for schedule in spec.schedules}) < len(spec.schedules):
+        raise InvalidError("spec.schedules", "each schedule needs a name of its own")
+    return spec
+
+
+def _decode(_kind: type, value: object) -> Duration:
+    try:
+        return Duration(parse_duration("", str(value)))
+    except InvalidError as error:
+        raise ValueError(error.problem) from None
+
+
+def _check_durations(path: str, part: _Part) -> None:
+    for info in msgspec.structs.fields(part):
+        value, where = getattr(part, info.name), f"{path}.{info.encode_name}"
+        if isinstance(value, _Part):
+            _check_durations(where, value)
+        elif isinstance(value, Duration):
+            bounds = info.type.__metadata__[0].extra
+            if value < bounds["least"]:
+                raise InvalidError(where, f"must be at least {format_duration(bounds['least'])}")
+            if bounds["most"] is not None and value > bounds["most"]:
+                raise InvalidError(where, f"must be at most {format_duration(bounds['most'])}")
+
+
+def resolve_mode(spec: QueueSpec, *, has_redis: bool) -> Mode:
+    if spec.mode == "Hybrid" and not has_redis:
+        raise InvalidError("spec.mode", "Hybrid needs a Redis: name one, or use the mode Postgres")
+    return spec.mode or ("Hybrid" if has_redis else "Postgres")

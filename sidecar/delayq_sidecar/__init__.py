@@ -1,0 +1,1 @@
+"""The process beside the app: a localhost API and push delivery."""
