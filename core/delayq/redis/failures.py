@@ -1,0 +1,95 @@
+"""Turns whatever the Redis client raised into a stable reason and a text that names the fix.
+
+The client's own texts are searched but never repeated: they quote connection settings and a command's arguments.
+"""
+
+from redis import exceptions
+from redis.asyncio.sentinel import MasterNotFoundError
+
+from delayq.errors import DelayqError, UnavailableError
+
+_LOGIN = ("authentication", "invalid username-password", "invalid password", "without any password", "wrongpass")
+_RULES: tuple[tuple[tuple[str, ...], str, str], ...] = (  # Words in the error or its causes; the first match wins.
+    (
+        ("certificate verify failed", "[ssl"),
+        "RedisTlsFailed",
+        "TLS to Redis failed; check the CA, that the certificate names the host, and that the port speaks TLS",
+    ),
+    (_LOGIN, "RedisLoginRefused", "Redis refused the login; check the URL's user and password"),
+    (
+        ("nopermissionerror", "no permissions", "acl failure"),
+        "RedisPrivilegeMissing",
+        "The Redis user may not run a command or touch a key; give it the ACL rules in docs/stores.md",
+    ),
+    (
+        ("outofmemoryerror", "maxmemory"),
+        "RedisFull",
+        "Redis is out of memory; raise maxmemory, or let it evict keys",
+    ),
+    (
+        ("readonlyerror", "read only replica", "now a slave"),
+        "RedisReadOnly",
+        "Redis is a read-only replica; point the URL at the master, or use redis+sentinel://",
+    ),
+    (
+        ("max number of clients", "maxconnectionserror"),
+        "RedisTooManyConnections",
+        "Redis has no free connection; raise maxclients",
+    ),
+    (
+        ("cluster mode is not enabled", "cluster support disabled"),
+        "RedisWrongTopology",
+        "This Redis is not a Cluster; start the URL with redis://",
+    ),
+    (
+        ("movederror", "not allowed in cluster mode"),
+        "RedisWrongTopology",
+        "This Redis is a Cluster; start the URL with redis+cluster://",
+    ),
+    (
+        ("db index is out of range",),
+        "RedisDatabaseMissing",
+        "Redis has no database of that number; correct the URL's path",
+    ),
+    (("misconf",), "RedisFull", "Redis refuses writes because it cannot save; free its disk, or turn saving off"),
+)
+_UNREACHABLE = (
+    OSError,
+    exceptions.ConnectionError,
+    exceptions.TimeoutError,
+    exceptions.ClusterError,
+    exceptions.RedisClusterException,
+)
+
+
+def explain(error: BaseException) -> UnavailableError:
+    if isinstance(error, UnavailableError):
+        return error
+    if isinstance(error, DelayqError):
+        return UnavailableError("InvalidConfiguration", str(error))
+    evidence = _evidence(error)
+    if isinstance(error, MasterNotFoundError) and any(words in evidence for words in _LOGIN):
+        return UnavailableError(
+            "RedisLoginRefused", "The Sentinels refused the login; check the URL's sentinel_password"
+        )
+    for signs, reason, advice in _RULES:
+        if any(words in evidence for words in signs):
+            return UnavailableError(reason, advice)
+    if isinstance(error, MasterNotFoundError):
+        advice = "No Sentinel knows a live master of that name; check the URL's hosts and the name in its path"
+        return UnavailableError("RedisUnreachable", advice)
+    if isinstance(error, _UNREACHABLE):
+        what = "does not answer in time" if "timeouterror" in evidence else "cannot be reached"
+        advice = f"Redis {what}; check that it runs, the URL's host and port, and whether it needs rediss://"
+        return UnavailableError("RedisUnreachable", advice)
+    return UnavailableError("RedisError", f"Redis failed ({type(error).__name__}); see the server's log")
+
+
+def _evidence(error: BaseException) -> str:
+    """The Cluster client wraps the error that tells."""
+    parts: list[str] = []
+    cause: BaseException | None = error
+    while cause is not None and len(parts) < 5:
+        parts.append(f"{type(cause).__name__} {cause}")
+        cause = cause.__cause__
+    return " ".join(parts).lower()
