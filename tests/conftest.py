@@ -1,0 +1,131 @@
+"""Fixtures for real servers and real processes. Each xdist worker has servers of its own."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from delayq.names import QueueName
+from delayq_cli.servers import PostgresServer, RedisServer
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.app import App  # noqa: E402
+from tests.support.processes import Processes  # noqa: E402
+from tests.support.servers import POSTGRES_SETTINGS, Queue, fresh_namespace  # noqa: E402
+
+_LOGS = pytest.StashKey[list]()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """Shared between tests. One that harms its server takes `start_postgres`."""
+    with PostgresServer(settings=POSTGRES_SETTINGS) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis():
+    """Shared between tests. One that harms its server takes `start_redis`."""
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def start_postgres(logs):
+    with ExitStack() as stack:
+
+        def start(settings=None, **options):
+            server = stack.enter_context(PostgresServer(settings=POSTGRES_SETTINGS | (settings or {}), **options))
+            logs.append(server.log)
+            return server
+
+        yield start
+
+
+@pytest.fixture
+def start_redis(logs):
+    with ExitStack() as stack:
+
+        def start(settings=None, **options):
+            server = stack.enter_context(RedisServer(settings=settings, **options))
+            logs.append(server.log)
+            return server
+
+        yield start
+
+
+@pytest.fixture(params=["Postgres", "Hybrid"])
+def mode(request):
+    """Asking for this runs a test in both modes."""
+    return request.param
+
+
+@pytest.fixture
+def make_queue(request):
+    """Provisions a queue in the test's own namespace, on the shared servers unless it is given others, or their URLs.
+
+    The mode is the spec's, else the test's `mode`, else Hybrid if a Redis is given, else Postgres.
+    """
+    namespace = fresh_namespace()
+
+    def url(server, fixture):
+        return server if isinstance(server, str) else (server or request.getfixturevalue(fixture)).url
+
+    def make(spec=None, *, name="jobs", postgres=None, redis=None):
+        usual = "Hybrid" if redis else "Postgres"
+        spec = {"mode": request.getfixturevalue("mode") if "mode" in request.fixturenames else usual} | (spec or {})
+        redis_url = url(redis, "redis") if spec["mode"] == "Hybrid" else None
+        return Queue(QueueName.parse(name, namespace), spec, url(postgres, "postgres"), redis_url)
+
+    return make
+
+
+@pytest.fixture
+def queue(make_queue, mode):
+    """A queue with default settings, in both modes."""
+    return make_queue()
+
+
+@pytest.fixture
+def processes(tmp_path_factory, logs):
+    started = Processes(tmp_path_factory.mktemp("processes"))
+    logs.append(started.folder)
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def app():
+    running = App().start()
+    yield running
+    running.stop()
+
+
+@pytest.fixture
+def logs(request):
+    """Log files, or folders of them, to show if the test fails."""
+    return request.node.stash.setdefault(_LOGS, [])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        for path in item.stash.get(_LOGS, []):
+            for log in sorted(path.glob("*.log")) if path.is_dir() else filter(os.path.exists, [path]):
+                report.sections.append((str(log), "\n".join(log.read_text(errors="replace").splitlines()[-60:])))
+    return _forbid_skips(report)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _forbid_skips((yield))
+
+
+def _forbid_skips(report):
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"In CI a skip is a failure: {report.longrepr}"
+        vars(report).pop("wasxfail", None)
+    return report

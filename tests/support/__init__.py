@@ -1,0 +1,1 @@
+"""What the tests share. The fixtures are in `tests/conftest.py`."""

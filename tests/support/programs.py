@@ -1,0 +1,45 @@
+"""The other programs that tests run. `python -m tests.support.programs` installs them all."""
+
+import sys
+from functools import cache
+
+from delayq_cli.servers import ServerError, find_postgres, find_redis
+from delayq_cli.servers.programs import Program, locate, major_version
+
+PROGRAMS = {
+    "actionlint": Program("actionlint", ("actionlint",), conda="actionlint"),
+    "chromium": Program(
+        "Chromium",
+        ("chromium", "chromium-browser", "google-chrome", "Google Chrome"),
+        apt="chromium",
+        folders=("/Applications/Google Chrome.app/Contents/MacOS",),
+    ),
+    "curl": Program("curl", ("curl",), conda="curl", apt="curl"),
+    "faketime": Program("faketime", ("faketime",), apt="faketime"),
+    "helm": Program("Helm", ("helm",), conda="kubernetes-helm"),
+    "node": Program("Node.js 18 or later", ("node",), "nodejs", "nodejs", suits=lambda path: major_version(path) >= 18),
+    "pgbouncer": Program("PgBouncer", ("pgbouncer",), apt="pgbouncer"),
+    "promtool": Program("promtool", ("promtool",), conda="prometheus", apt="prometheus"),
+}
+POSTGRES_VERSIONS = (15, 18)
+
+
+@cache
+def program(name):
+    """The program's path. It is installed first if it is missing."""
+    return str(locate(PROGRAMS[name]))
+
+
+def main():
+    wanted = [(find_redis,), *((find_postgres, v) for v in POSTGRES_VERSIONS), *((program, name) for name in PROGRAMS)]
+    missing = []
+    for find, *arguments in wanted:
+        try:
+            find(*arguments)
+        except ServerError as error:
+            missing.append(str(error))
+    sys.exit("\n".join(missing) or 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""Queues on real servers."""
+
+import asyncio
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+from psycopg.rows import dict_row
+
+from delayq.credentials import Credentials, Endpoint
+from delayq.names import QueueName
+from delayq.spec import parse_spec
+
+# A killed Postgres loses nothing for want of fsync; only a machine that loses power would.
+POSTGRES_SETTINGS = {"fsync": "off", "max_connections": 200, "shared_buffers": "64MB"}
+
+
+def fresh_namespace():
+    return f"t{secrets.token_hex(5)}"
+
+
+class Queue:
+    """A provisioned queue. `spec` is a dict, as in a resource."""
+
+    def __init__(self, name: QueueName, spec, postgres_url, redis_url=None):
+        self.name = name
+        self.spec = {}
+        self.postgres_url = postgres_url
+        self.redis_url = redis_url
+        self.credentials = Credentials(Endpoint(postgres_url), Endpoint(redis_url) if redis_url else None)
+        self.update(spec)
+
+    def update(self, changes):
+        """Replace these top-level fields of the spec, and provision again."""
+        from delayq_cli.wiring import provision_stores
+
+        self.spec |= changes
+        work = provision_stores(self.name, parse_spec(self.spec), self.credentials)
+        with ThreadPoolExecutor(1) as thread:  # An async test already runs a loop in this one.
+            return thread.submit(asyncio.run, work).result()
+
+    def sql(self, statement, parameters=None):
+        """Run one statement, with the queue's schema on the search path. Returns the rows as dicts."""
+        with psycopg.connect(self.postgres_url, autocommit=True, row_factory=dict_row) as connection:
+            connection.execute("SELECT set_config('search_path', %s, false)", [self.name.schema])
+            cursor = connection.execute(statement, parameters)
+            return cursor.fetchall() if cursor.description else []
