@@ -15,11 +15,13 @@ PROGRAMS = {
         folders=("/Applications/Google Chrome.app/Contents/MacOS",),
     ),
     "curl": Program("curl", ("curl",), conda="curl", apt="curl"),
+    "etcd": Program("etcd", ("etcd",), conda="etcd", apt="etcd-server"),
     "faketime": Program("faketime", ("faketime",), apt="faketime"),
     "helm": Program("Helm", ("helm",), conda="kubernetes-helm"),
+    "kube-apiserver": Program("kube-apiserver", ("kube-apiserver",), conda="kubernetes-server=1.34"),
     "node": Program("Node.js 18 or later", ("node",), "nodejs", "nodejs", suits=lambda path: major_version(path) >= 18),
     "pgbouncer": Program("PgBouncer", ("pgbouncer",), apt="pgbouncer"),
-    "promtool": Program("promtool", ("promtool",), conda="prometheus", apt="prometheus"),
+    "promtool": Program("promtool", ("promtool",), apt="prometheus"),
 }
 POSTGRES_VERSIONS = (15, 18)
 

@@ -1,0 +1,81 @@
+"""For push handlers: checks that a request came from the sidecar, and reads it."""
+
+import hmac
+import json
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from typing import Protocol
+from urllib.parse import unquote
+
+from delayq.client.values import Delivery, Message, is_json
+from delayq.errors import DelayqError
+
+_ATTRIBUTE = "delayq-attr-"
+
+
+class DeliveryError(DelayqError):
+    """The request is not a delivery."""
+
+
+class TokenError(DeliveryError):
+    """The request does not carry the pod's token."""
+
+
+class Headers(Protocol):
+    """The headers of any framework, or a dict."""
+
+    def items(self) -> Iterable[tuple[str, str]]: ...
+
+
+def parse_delivery(headers: Headers, body: bytes, *, token: str | None = None) -> Delivery:
+    """Read a single delivery. `token` defaults to $DELAYQ_TOKEN."""
+    fields = _trusted(headers, token)
+    content_type = fields.get("content-type", "application/octet-stream")
+    try:
+        return Delivery(
+            id=fields["ce-id"],
+            body=_decode(body, content_type),
+            content_type=content_type,
+            attempt=int(fields["delayq-attempt"]),
+            due_at=datetime.fromisoformat(unquote(fields["delayq-due-at"])),
+            key=unquote(fields.get("delayq-key", "")) or None,
+            group=unquote(fields.get("delayq-group", "")) or None,
+            attributes={
+                name.removeprefix(_ATTRIBUTE): unquote(value)
+                for name, value in fields.items()
+                if name.startswith(_ATTRIBUTE)
+            },
+            traceparent=fields.get("traceparent"),
+        )
+    except (KeyError, ValueError):
+        raise DeliveryError("this is not a single delivery; with a batch-size above 1, use parse_batch") from None
+
+
+def parse_batch(headers: Headers, body: bytes, *, token: str | None = None) -> list[Delivery]:
+    """Read a delivery to a pod whose `batch-size` is above 1."""
+    _trusted(headers, token)
+    try:
+        return [Message.from_json(message) for message in json.loads(body)["messages"]]
+    except (KeyError, ValueError, TypeError, AttributeError):
+        raise DeliveryError("this is not a batch; with a batch-size of 1, use parse_delivery") from None
+
+
+def _trusted(headers: Headers, token: str | None) -> dict[str, str]:
+    token = os.environ.get("DELAYQ_TOKEN") if token is None else token
+    if not token:
+        raise TokenError("there is no token to check against; set DELAYQ_TOKEN to one value for the app and delayq")
+    fields = {name.lower(): value for name, value in headers.items()}
+    if not hmac.compare_digest(fields.get("delayq-token", "").encode(errors="replace"), token.encode()):
+        raise TokenError("the Delayq-Token header is missing or wrong")
+    return fields
+
+
+def _decode(body: bytes, content_type: str) -> object:
+    with suppress(ValueError, RecursionError):  # Bodies are never validated, so one may not be what its type says.
+        if is_json(content_type):
+            return json.loads(body.decode())
+        if content_type.lower().startswith("text/"):
+            return body.decode()
+    return body

@@ -1,0 +1,168 @@
+"""What the client sends and returns, and how each is spelled in the API."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, Literal, Self
+
+from delayq.client.transport import to_json
+from delayq.errors import InvalidError
+
+State = Literal["scheduled", "pending", "inFlight", "dead"]
+OnConflict = Literal["keep", "replace"]
+
+
+def duration(name: str, value: timedelta | None) -> str | None:
+    if value is None:
+        return None
+    if not isinstance(value, timedelta):
+        raise InvalidError(name, f"must be a timedelta, not {type(value).__name__}")
+    return f"{-(-value // timedelta(milliseconds=1))}ms"  # Rounded up, since nothing may come early.
+
+
+def instant(name: str, value: datetime | None) -> str | None:
+    if value is None:
+        return None
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise InvalidError(name, "must be a datetime with a time zone, such as datetime.now(UTC)")
+    return value.isoformat()
+
+
+def is_json(content_type: str) -> bool:
+    media_type = content_type.partition(";")[0].strip().lower()
+    return media_type == "application/json" or media_type.endswith("+json")
+
+
+@dataclass(frozen=True)
+class NewMessage:
+    """Bytes are sent as they are, as is a string with a `content_type` other than JSON. All else is sent as JSON."""
+
+    body: object
+    _: KW_ONLY
+    delay: timedelta | None = None
+    at: datetime | None = None
+    priority: int | None = None
+    ttl: timedelta | None = None
+    key: str | None = None
+    on_conflict: OnConflict | None = None
+    group: str | None = None
+    attributes: Mapping[str, str] | None = None
+    content_type: str | None = None
+    traceparent: str | None = None
+
+
+def content(message: NewMessage) -> tuple[bytes, str]:
+    body, content_type = message.body, message.content_type
+    if isinstance(body, bytes | bytearray | memoryview):
+        return bytes(body), content_type or "application/octet-stream"
+    if content_type is None or is_json(content_type):
+        return to_json(body), content_type or "application/json"
+    if not isinstance(body, str):
+        raise InvalidError("body", f"must be bytes or a string to be sent as {content_type}")
+    return body.encode(), content_type
+
+
+def options(message: NewMessage) -> dict[str, object]:
+    return {
+        "delay": duration("delay", message.delay),
+        "at": instant("at", message.at),
+        "priority": message.priority,
+        "ttl": duration("ttl", message.ttl),
+        "key": message.key,
+        "onConflict": message.on_conflict,
+        "group": message.group,
+    }
+
+
+@dataclass(frozen=True)
+class Sent:
+    id: str
+    due_at: datetime
+    outcome: Literal["created", "duplicate", "replaced"]
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
+        return cls(document["id"], datetime.fromisoformat(document["dueAt"]), document["outcome"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivery:
+    """A message as a handler sees it. `body` is the parsed value for JSON, a string for text, and otherwise bytes."""
+
+    id: str
+    body: Any
+    content_type: str
+    attempt: int
+    due_at: datetime
+    key: str | None = None
+    group: str | None = None
+    attributes: Mapping[str, str] = field(default_factory=dict)
+    traceparent: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message(Delivery):
+    """A message as the API shows it. Only one that was received has a `receipt`."""
+
+    state: State
+    priority: int
+    next_attempt_at: datetime | None
+    expires_at: datetime | None
+    held_back: str | None
+    leased_by: str | None
+    last_error: str | None
+    dead_reason: str | None
+    cancelled: bool
+    receipt: str | None = field(repr=False)
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
+        def moment(name: str) -> datetime | None:
+            return datetime.fromisoformat(document[name]) if document.get(name) else None
+
+        encoded = document.get("bodyBase64")
+        return cls(
+            id=document["id"],
+            body=document.get("body") if encoded is None else base64.b64decode(encoded),
+            content_type=document["contentType"],
+            attempt=document["attempt"],
+            due_at=datetime.fromisoformat(document["dueAt"]),
+            key=document.get("key"),
+            group=document.get("group"),
+            attributes=document.get("attributes") or {},
+            traceparent=document.get("traceparent"),
+            state=document["state"],
+            priority=document["priority"],
+            next_attempt_at=moment("nextAttemptAt"),
+            expires_at=moment("expiresAt"),
+            held_back=document.get("heldBack"),
+            leased_by=document.get("leasedBy"),
+            last_error=document.get("lastError"),
+            dead_reason=document.get("deadReason"),
+            cancelled=document.get("cancelled", False),
+            receipt=document.get("receipt"),
+        )
+
+
+@dataclass(frozen=True)
+class Redriven:
+    count: int
+    skipped: list[str]  # Ids whose keys are held by live messages.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    scheduled: int
+    pending: int
+    in_flight: int
+    dead: int
+    lag: timedelta
+    mode: Literal["Hybrid", "Postgres"]
+    degraded: bool
+    paused: bool
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
+        same = {name: document[name] for name in ("scheduled", "pending", "dead", "mode", "degraded", "paused")}
+        return cls(in_flight=document["inFlight"], lag=timedelta(seconds=document["lagSeconds"]), **same)
