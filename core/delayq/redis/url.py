@@ -51,7 +51,7 @@ class Tls:
 class RedisAddress:
     topology: Topology
     hosts: tuple[Host, ...]
-    user: str | None
+    user: str | None = field(repr=False)  # In `redis://pass:word@host` this is half a password.
     password: str | None = field(repr=False)
     database: int
     tls: Tls | None
