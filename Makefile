@@ -1,0 +1,65 @@
+# Each target installs what it needs. docs/development.md describes them.
+
+BIN := .venv/bin
+# Tests mostly wait for servers, so more workers than cores helps.
+WORKERS ?= 4
+PYTEST := $(BIN)/python -m pytest --ignore tests/e2e -n $(WORKERS) --dist worksteal
+COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+
+.PHONY: help demo test quick lint format generate lock e2e chaos bench programs
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^\([a-z0-9]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{ printf "make %-10s%s\n", $$1, $$2 }'
+
+demo: .venv/.runtime ## See messages arrive on time, a retry, and the loss of Redis
+	@$(BIN)/python examples/demo.py
+
+test: lint programs ## Lint, and run every test; the end-to-end ones if a cluster can start here
+	$(PYTEST) $(ARGS)
+	@if scripts/e2e can-start; then scripts/e2e run; \
+	else echo "The end-to-end tests did NOT run: no cluster can start here."; test -z "$$CI"; fi
+
+quick: .venv/.dev ## Run the fast tests
+	$(PYTEST) -q -m 'not slow' $(ARGS)
+
+lint: .venv/.dev ## Check style, types and import layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.dev ## Mend what the linter can
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+generate: .venv/.dev ## Write the files that are generated from the code
+	$(BIN)/python -m delayq_operator.generate
+
+lock: .venv/.dev ## Pin the dependencies in pyproject.toml; ARGS=--upgrade renews the pins
+	$(COMPILE) pyproject.toml -o requirements.txt $(ARGS)
+	$(COMPILE) pyproject.toml --extra dev -c requirements.txt -o requirements-dev.txt $(ARGS)
+
+e2e: .venv/.dev ## Run the end-to-end tests on a cluster of their own
+	scripts/e2e run $(ARGS)
+
+chaos: .venv/.dev ## Check the promises under load and random faults
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/.bench ## Measure delayq beside its peers
+	$(BIN)/python -m bench $(ARGS)
+
+programs: .venv/.dev
+	$(BIN)/python -m tests.support.programs
+
+.venv/.runtime: pyproject.toml requirements.txt
+	@scripts/install requirements.txt --editable .
+	@touch $@
+
+.venv/.dev: .venv/.runtime requirements-dev.txt
+	@scripts/install requirements-dev.txt
+	@touch $@
+
+.venv/.bench: .venv/.dev bench/requirements.txt
+	@scripts/install bench/requirements.txt
+	@touch $@
