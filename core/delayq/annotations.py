@@ -117,13 +117,16 @@ ANNOTATIONS = {
         ),
         Annotation("deliver-headers", _headers, "Extra request headers, one a line.", per_queue=True),
         Annotation("ready-url", _loopback_url, "Nothing is claimed until this URL answers 2xx.", per_queue=True),
+        Annotation(
+            "ready-headers", _headers, "Headers for ready-url, one a line. Default: deliver-headers.", per_queue=True
+        ),
         Annotation("concurrency", _whole_number(1, 1000), "Open requests for each queue.", "1", per_queue=True),
         Annotation("batch-size", _whole_number(1, 1000), "Messages in each request.", "1", per_queue=True),
         Annotation("timeout", _timeout, "The limit on one request.", "10m", per_queue=True),
         Annotation("log-successes", _boolean, "Also log each delivery that succeeds.", "false", per_queue=True),
         Annotation("port", _whole_number(1, 65535), "The port of the localhost API.", str(API_PORT)),
         Annotation("health-port", _whole_number(1, 65535), "The port for probes and metrics.", str(HEALTH_PORT)),
-        Annotation("cpu", _quantity, "The sidecar's CPU request.", pod_only=True),
+        Annotation("cpu", _quantity, "The sidecar's CPU request, and its limit if the app has one.", pod_only=True),
         Annotation("memory", _quantity, "The sidecar's memory request and limit.", pod_only=True),
     )
 }
@@ -140,6 +143,7 @@ class Delivery:
     batch_size: int
     timeout: int  # milliseconds
     log_successes: bool
+    ready_headers: Headers = ()
 
 
 @dataclass(frozen=True)
@@ -186,6 +190,7 @@ def parse_settings(settings: Mapping[str, str], *, namespace: str = "default", p
             batch_size=value("batch-size", queue),
             timeout=value("timeout", queue),
             log_successes=value("log-successes", queue),
+            ready_headers=value("ready-headers", queue) or value("deliver-headers", queue) or (),
         )
         for queue in consume
         if value("deliver-to", queue)

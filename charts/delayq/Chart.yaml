@@ -1,0 +1,8 @@
+apiVersion: v2
+name: delayq
+description: Delayed messages for Kubernetes workloads, in any language, on Postgres
+type: application
+version: 0.1.0
+appVersion: "0.1.0"
+kubeVersion: ">=1.30.0-0"
+keywords: [queue, delayed-messages, postgres, sidecar, operator]

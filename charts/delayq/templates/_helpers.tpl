@@ -1,0 +1,121 @@
+{{/* Starts the name of every object. A StatefulSet's name may have 52 characters, and "-postgres" takes 9. */}}
+{{- define "delayq.name" -}}
+{{- ternary .Release.Name (printf "%s-delayq" .Release.Name) (contains "delayq" .Release.Name) | trunc 43 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "delayq.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion | toString }}
+{{- end }}
+
+{{/* "true" when the chart runs this store itself. Takes .Values.postgres or .Values.redis. */}}
+{{- define "delayq.bundled" -}}
+{{- if and .bundled (not (.secretRef).name) }}true{{ end -}}
+{{- end }}
+
+{{/* The templates below take (list $ "component"). */}}
+
+{{- define "delayq.selector" -}}
+app.kubernetes.io/name: delayq
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "delayq.podLabels" -}}
+{{ merge (include "delayq.selector" . | fromYaml) (first .).Values.labels | toYaml }}
+{{- end }}
+
+{{- define "delayq.labels" -}}
+{{- $root := first . -}}
+{{- $own := dict "app.kubernetes.io/managed-by" $root.Release.Service "app.kubernetes.io/version" $root.Chart.AppVersion -}}
+{{ merge $own (include "delayq.podLabels" . | fromYaml) | toYaml }}
+{{- end }}
+
+{{- define "delayq.metadata" -}}
+name: {{ include "delayq.name" (first .) }}-{{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "delayq.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* A pod template, up to its containers. Every pod meets the Pod Security level "restricted". */}}
+{{- define "delayq.pod" -}}
+{{- $root := first . -}}
+{{- $values := get $root.Values (last .) -}}
+metadata:
+  labels:
+    {{- include "delayq.podLabels" . | nindent 4 }}
+  {{- with $values.podAnnotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  enableServiceLinks: false
+  automountServiceAccountToken: {{ eq (last .) "operator" }}
+  securityContext:
+    {{- merge (dict) ($values.podSecurityContext | default dict) (dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault")) | toYaml | nindent 4 }}
+  {{- range $key, $value := merge (pick $values "nodeSelector" "tolerations" "priorityClassName") (pick $root.Values "imagePullSecrets") }}
+  {{- if $value }}
+  {{ $key }}: {{ toJson $value }}
+  {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- define "delayq.containerSecurity" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* What every container on our own image has. */}}
+{{- define "delayq.container" -}}
+image: {{ include "delayq.image" (first .) | quote }}
+imagePullPolicy: {{ (first .).Values.image.pullPolicy }}
+resources: {{ toJson (get (first .).Values (last .)).resources }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{ include "delayq.containerSecurity" . }}
+{{- end }}
+
+{{- define "delayq.probes" -}}
+startupProbe:
+  httpGet: {path: /healthz, port: delayq-health}
+  periodSeconds: 1
+  timeoutSeconds: 5
+  failureThreshold: 180
+readinessProbe:
+  httpGet: {path: /healthz, port: delayq-health}
+  periodSeconds: 5
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: delayq-health}
+  timeoutSeconds: 5
+{{- end }}
+
+{{/* The environment of schedulers or sidecars, as JSON. */}}
+{{- define "delayq.env" -}}
+{{- $env := (get (first .).Values (last .)).env | default list -}}
+{{- $names := list -}}
+{{- range $env }}{{ $names = append $names .name }}{{ end -}}
+{{- if not (has "DELAYQ_LOG_LEVEL" $names) -}}
+{{- $env = append $env (dict "name" "DELAYQ_LOG_LEVEL" "value" (first .).Values.logLevel) -}}
+{{- end -}}
+{{ toJson $env }}
+{{- end }}
+
+{{/* Where the operator finds the chart's "postgres" or "redis", as JSON; {} when there is none. */}}
+{{- define "delayq.store" -}}
+{{- $values := get (first .).Values (last .) -}}
+{{- $store := dict -}}
+{{- if include "delayq.bundled" $values -}}
+{{- $_ := set $store "secretRef" (dict "name" (printf "%s-%s" (include "delayq.name" (first .)) (last .)) "key" "uri") -}}
+{{- else if ($values.secretRef).name -}}
+{{- $_ := set $store "secretRef" $values.secretRef -}}
+{{- if ($values.caSecretRef).name }}{{ $_ := set $store "caSecretRef" $values.caSecretRef }}{{ end -}}
+{{- end -}}
+{{ toJson $store }}
+{{- end }}
+
+{{/* Text for a container's args or env, where the kubelet would expand $(NAME). */}}
+{{- define "delayq.literal" -}}
+{{ replace "$" "$$" . | quote }}
+{{- end }}

@@ -1,0 +1,51 @@
+{{- $this := list $ "operator" }}
+{{- $name := include "delayq.name" . }}
+{{- $scheduler := omit .Values.scheduler "env" | deepCopy }}
+{{- $scheduler = merge $scheduler (dict "image" (include "delayq.image" .) "imagePullPolicy" .Values.image.pullPolicy) }}
+{{- $scheduler = merge $scheduler (pick .Values "imagePullSecrets" "labels") }}
+{{- $_ := set $scheduler "env" (include "delayq.env" (list $ "scheduler") | fromJsonArray) }}
+{{- $settings := merge (dict "scheduler" $scheduler) (pick .Values "watchNamespaces") (pick .Values.operator "resyncInterval" "rotationGrace") }}
+{{- $bundled := list }}
+{{- range $store := list "postgres" "redis" }}
+{{- with include "delayq.store" (list $ $store) | fromJson }}{{ $_ := set $settings $store . }}{{ end }}
+{{- if include "delayq.bundled" (get $.Values $store) }}{{ $bundled = append $bundled $store }}{{ end }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "delayq.metadata" $this | nindent 2 }}
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      {{- include "delayq.selector" $this | nindent 6 }}
+  template:
+    {{- include "delayq.pod" $this | nindent 4 }}
+      serviceAccountName: {{ $name }}-operator
+      {{- with $bundled }}
+      initContainers:
+        # Passwords are made in the cluster, so that the chart renders the same every time.
+        - name: passwords
+          {{- include "delayq.container" $this | nindent 10 }}
+          command: [python, -m, delayq_operator.bundled]
+          args: {{ concat (list $.Release.Namespace $name) . | toJson }}
+      {{- end }}
+      containers:
+        - name: operator
+          {{- include "delayq.container" $this | nindent 10 }}
+          command: [delayq, operator, --health-host, "*"]
+          {{- if not .Values.webhook.certManager.enabled }}
+          args: [--webhook, {{ $name }}-webhook]
+          {{- end }}
+          env:
+            - name: DELAYQ_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - name: DELAYQ_POD
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: DELAYQ_LOG_LEVEL
+              value: {{ .Values.logLevel }}
+            - name: DELAYQ_OPERATOR_SETTINGS
+              value: {{ include "delayq.literal" (toJson $settings) }}
+          ports:
+            - {name: delayq-health, containerPort: 7421}
+          {{- include "delayq.probes" . | nindent 10 }}

@@ -1,0 +1,84 @@
+{{- $this := list $ "operator" }}
+{{- $name := include "delayq.name" . }}
+
+{{- /* A role and its binding to the operator. With no namespace they are cluster-wide. */}}
+{{- define "delayq.grant" }}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
+{{- range $object := list $kind (print $kind "Binding") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $object }}
+metadata:
+  name: {{ include "delayq.name" $.root }}-{{ $.name }}
+  {{- with $.namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "delayq.labels" (list $.root "operator") | nindent 4 }}
+{{- if eq $object $kind }}
+rules:
+  {{- include (print "delayq.rules." $.name) $.root | trim | nindent 2 }}
+{{- else }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ include "delayq.name" $.root }}-{{ $.name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "delayq.name" $.root }}-operator, namespace: {{ quote $.root.Release.Namespace }}}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "delayq.rules.queues" }}
+- apiGroups: [delayq.dev]
+  resources: [delayedqueues]
+  verbs: [get, list, watch, patch]
+- apiGroups: [delayq.dev]
+  resources: [delayedqueues/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, create, patch, delete]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, create, patch, update, delete]
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [get, create, patch, update, delete]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [get, create, patch, update, delete]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{- define "delayq.rules.home" }}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, create]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- if not .Values.webhook.certManager.enabled }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ include "delayq.name" . }}-webhook.tls]
+  verbs: [patch]
+{{- end }}
+{{- end }}
+
+{{- define "delayq.rules.certificate" }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [{{ include "delayq.name" . }}-webhook]
+  verbs: [get, patch]
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "delayq.metadata" $this | nindent 2 }}
+{{- range .Values.watchNamespaces | default (list "") }}
+{{- include "delayq.grant" (dict "root" $ "name" "queues" "namespace" .) }}
+{{- end }}
+{{- include "delayq.grant" (dict "root" $ "name" "home" "namespace" .Release.Namespace) }}
+{{- if not .Values.webhook.certManager.enabled }}
+{{- include "delayq.grant" (dict "root" $ "name" "certificate" "namespace" "") }}
+{{- end }}

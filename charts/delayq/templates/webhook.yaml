@@ -1,0 +1,74 @@
+{{- $this := list $ "webhook" }}
+{{- $name := printf "%s-webhook" (include "delayq.name" .) }}
+{{- $sidecar := dict "image" (include "delayq.image" .) "imagePullPolicy" .Values.image.pullPolicy }}
+{{- $sidecar = merge $sidecar (pick .Values "imagePullSecrets") (pick .Values.sidecar "resources") }}
+{{- $_ := set $sidecar "env" (include "delayq.env" (list $ "sidecar") | fromJsonArray) }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "delayq.metadata" $this | nindent 2 }}
+spec:
+  replicas: {{ .Values.webhook.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 100%}
+  selector:
+    matchLabels:
+      {{- include "delayq.selector" $this | nindent 6 }}
+  template:
+    {{- include "delayq.pod" $this | nindent 4 }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "delayq.selector" $this | nindent 14 }}
+        {{- end }}
+      containers:
+        - name: webhook
+          {{- include "delayq.container" $this | nindent 10 }}
+          command: [delayq, webhook, --host, "*", --port, "{{ .Values.webhook.port }}", --certificates, /var/run/tls]
+          env:
+            - name: DELAYQ_LOG_LEVEL
+              value: {{ .Values.logLevel }}
+            - name: DELAYQ_SIDECAR_SETTINGS
+              value: {{ include "delayq.literal" (toJson $sidecar) }}
+          ports:
+            - {name: https, containerPort: {{ .Values.webhook.port }}}
+            - {name: delayq-health, containerPort: 7421}
+          {{- include "delayq.probes" . | nindent 10 }}
+          lifecycle:
+            # Requests keep coming until every node has heard that the pod is going.
+            preStop: {sleep: {seconds: 5}}
+          volumeMounts:
+            - {name: tls, mountPath: /var/run/tls, readOnly: true}
+      volumes:
+        - name: tls
+          secret:
+            # No queue's Secret can have this name: a queue's name has no dot.
+            secretName: {{ $name }}.tls
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "delayq.metadata" $this | nindent 2 }}
+spec:
+  selector:
+    {{- include "delayq.selector" $this | nindent 4 }}
+  ports:
+    - {name: https, port: 443, targetPort: https}
+{{- if gt (int .Values.webhook.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "delayq.metadata" $this | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "delayq.selector" $this | nindent 6 }}
+{{- end }}

@@ -1,0 +1,114 @@
+# The one image of the operator, the webhook, the schedulers and the sidecars.
+image:
+  repository: delayq
+  tag: "" # Default: the chart's appVersion.
+  pullPolicy: IfNotPresent
+# Such as [{name: regcred}]. Also given to schedulers and injected pods, so each queue's namespace needs these Secrets.
+imagePullSecrets: []
+
+# Serve these namespaces only, with no cluster-wide permission on Secrets. Empty means all.
+watchNamespaces: []
+# Added to the chart's objects and pods, and to the schedulers.
+labels: {}
+logLevel: info
+
+crds:
+  install: true
+
+# The database of queues that name none. A secretRef replaces the bundled server.
+postgres:
+  bundled: true
+  secretRef: {} # {name, key}: a URL, in this namespace. Its role needs CREATEROLE, and CREATE on the database.
+  caSecretRef: {} # {name, key}
+  image: postgres:18
+  storage:
+    size: 8Gi
+    className: "" # Default: the cluster's.
+  settings:
+    max_connections: 300
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  podAnnotations: {}
+  podSecurityContext: {runAsUser: 999, runAsGroup: 999, fsGroup: 999, fsGroupChangePolicy: OnRootMismatch}
+
+# The Redis of queues that name none. A secretRef replaces the bundled server.
+redis:
+  bundled: true
+  secretRef: {} # {name, key}: a URL, in this namespace. Its user must be allowed to manage ACL users.
+  caSecretRef: {} # {name, key}
+  image: valkey/valkey:8
+  maxMemory: 160mb
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  podAnnotations: {}
+  podSecurityContext: {runAsUser: 999, runAsGroup: 999}
+
+operator:
+  resyncInterval: 10s # How often each queue's counts are read and its objects checked.
+  rotationGrace: 5m # How long a queue's old password works after a rotation.
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  podAnnotations: {}
+  podSecurityContext: {}
+
+webhook:
+  replicas: 2
+  port: 8443 # The API server must be able to reach pods on it.
+  certManager:
+    enabled: false
+    issuerRef: {} # {name, kind, group}. Default: a private CA that the chart asks cert-manager for.
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 128Mi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  podAnnotations: {}
+  podSecurityContext: {}
+
+# Every queue's scheduler pods.
+scheduler:
+  resources: # For queues that give none.
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  podAnnotations: {}
+  env: []
+
+# Every injected sidecar.
+sidecar:
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {cpu: 500m, memory: 256Mi} # The CPU limit is set only in pods whose app has one.
+  env: []
+
+networkPolicy:
+  enabled: false
+  storeClients: [] # Further peers that may reach the bundled stores, such as apps that enqueue from SQL.
+  metricsClients: [] # Peers that may read the operator's and the webhook's metrics. Empty means all.
+
+monitoring:
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    lagSeconds: 300
+    labels: {}
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}

@@ -1,0 +1,70 @@
+"""Why a pod cannot take the sidecar, and what its author should hear even so."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+from delayq.annotations import PREFIX, SidecarConfig, parse_settings
+from delayq.errors import InvalidError, shown
+from delayq.times import SECOND, format_duration
+from delayq_operator.webhook import pod
+from delayq_operator.webhook.container import VOLUMES
+from delayq_operator.webhook.settings import Object
+
+_DEFAULT_GRACE = 30  # seconds
+
+
+def check_pod(settings: Mapping[str, str], spec: Object, namespace: str) -> SidecarConfig:
+    config = parse_settings(settings, namespace=namespace)
+    for key, queues in (("consume", config.consume), ("produce", config.produce)):
+        for queue in queues:
+            if queue.namespace != namespace:
+                raise InvalidError(PREFIX + key, f"{queue} is in another namespace; a pod reaches only its own queues")
+    if spec.get("hostNetwork"):
+        raise InvalidError(
+            "spec.hostNetwork",
+            "would open the queue's localhost API to every process on the node; "
+            f"remove it, or the {PREFIX} annotations",
+        )
+    if (spec.get("os") or {}).get("name") == "windows":
+        raise InvalidError("spec.os", f"the sidecar runs only on Linux; remove the {PREFIX} annotations")
+    if any(container.get("name") == pod.SIDECAR for container in pod.all_containers(spec)):
+        raise InvalidError("spec.containers", f"the sidecar takes the name {pod.SIDECAR!r}; rename that container")
+    for volume in spec.get("volumes") or ():
+        if volume.get("name") in VOLUMES:
+            raise InvalidError("spec.volumes", f"the sidecar takes the name {volume['name']!r}; rename that volume")
+    _check_port(PREFIX + "port", config.port, config, spec)
+    _check_port(PREFIX + "health-port", config.health_port, config, spec)
+    return config
+
+
+def _check_port(annotation: str, port: int, config: SidecarConfig, spec: Object) -> None:
+    fix = f"set {annotation} to a free port"
+    if port < 1024:
+        raise InvalidError(annotation, f"the sidecar is not root, so it cannot listen on {port}; {fix} from 1024 up")
+    for container in pod.all_containers(spec):
+        if any(declared.get("containerPort") == port for declared in pod.tcp_ports(container)):
+            name = shown(container.get("name", ""))
+            raise InvalidError(annotation, f"the sidecar needs port {port}, which container {name} declares; {fix}")
+    if any(pod.port_of(delivery.url) == port for delivery in config.deliveries.values()):
+        raise InvalidError(annotation, f"the sidecar needs port {port}, which {PREFIX}deliver-to names; {fix}")
+
+
+def pod_warnings(settings: Mapping[str, str], spec: Object, config: SidecarConfig) -> Iterator[str]:
+    grace = spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE)
+    explicit = [
+        (delivery.timeout, key)
+        for queue, delivery in config.deliveries.items()
+        if (key := f"timeout.{queue.name}") in settings or (key := "timeout") in settings
+    ]
+    if explicit and (longest := max(explicit))[0] > grace * SECOND:
+        timeout, key = longest
+        yield (
+            f"{PREFIX}{key} is {format_duration(timeout)}, but the pod is killed {grace}s after it is told to stop; "
+            f"set terminationGracePeriodSeconds above {-(-timeout // SECOND)}, or a rollout may cut a delivery short"
+        )
+    for container in pod.app_containers(spec) if config.deliveries else ():
+        if pod.has_pre_stop(container) and "/drained" not in json.dumps(container["lifecycle"]["preStop"]):
+            yield (
+                f"container {shown(container.get('name', ''))} has its own preStop hook, so it may be stopped in the "
+                f"middle of a delivery; have the hook GET http://127.0.0.1:{config.health_port}/drained"
+            )

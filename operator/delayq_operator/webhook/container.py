@@ -1,0 +1,111 @@
+"""Builds the sidecar's container and its volumes."""
+
+from collections.abc import Mapping
+
+from delayq.annotations import ANNOTATIONS, SidecarConfig
+from delayq.credentials import MOUNT_ROOT, SECRET_KEY
+from delayq_operator.webhook import pod
+from delayq_operator.webhook.settings import Object, Resources, SidecarSettings
+from delayq_operator.webhook.telemetry import copy_telemetry
+
+_CREDENTIALS = "delayq-credentials"
+_NO_API_ACCESS = "delayq-no-api-access"
+VOLUMES = (_CREDENTIALS, _NO_API_ACCESS)
+_TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
+_IMAGE_USER = 65532
+
+
+def build_volumes(config: SidecarConfig) -> list[Object]:
+    sources = [
+        {"secret": {"name": queue.child, "items": [{"key": SECRET_KEY, "path": f"{queue.name}/{SECRET_KEY}"}]}}
+        for queue in config.queues
+    ]
+    return [
+        {"name": _CREDENTIALS, "projected": {"sources": sources}},
+        # Kubernetes mounts the pod's token in every container that has nothing at that path. An emptyDir would do,
+        # but the cluster autoscaler takes one for local data and will not move the pod.
+        {"name": _NO_API_ACCESS, "downwardAPI": {}},
+    ]
+
+
+def build_sidecar(
+    settings: Mapping[str, str], spec: Object, config: SidecarConfig, defaults: SidecarSettings, token: Object
+) -> Object:
+    telemetry, telemetry_mounts = copy_telemetry(spec)
+    own = [token, {"name": "DELAYQ_POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]
+    env: dict[str, Object] = {}
+    for entry in (*telemetry, *defaults.env, *own):
+        env.pop(entry["name"], None)  # The last one wins, and keeps its place below what it refers to.
+        env[entry["name"]] = entry
+    health = {"httpGet": {"path": "/healthz", "port": config.health_port}, "timeoutSeconds": 5}
+    sidecar: Object = {
+        "name": pod.SIDECAR,
+        "image": defaults.image,
+        "imagePullPolicy": defaults.image_pull_policy,
+        "restartPolicy": "Always",
+        "command": ["delayq", "sidecar"],
+        "args": _arguments(settings, config),
+        "env": list(env.values()),
+        "ports": [{"name": "delayq-health", "containerPort": config.health_port}],
+        # It has no readiness probe: trouble with a queue must not take the app out of its Service.
+        "startupProbe": {**health, "periodSeconds": 1, "failureThreshold": 180},
+        "livenessProbe": {**health, "periodSeconds": 10, "failureThreshold": 6},
+        "resources": _resources(spec, config, defaults.resources),
+        "securityContext": _security(spec.get("securityContext") or {}),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            {"name": _CREDENTIALS, "mountPath": MOUNT_ROOT, "readOnly": True},
+            {"name": _NO_API_ACCESS, "mountPath": _TOKEN_PATH, "readOnly": True},
+            *(mount for mount in telemetry_mounts if mount.get("mountPath") != _TOKEN_PATH),
+        ],
+    }
+    if config.consume:
+        stop = ["python", "-I", "-m", "delayq_sidecar.stop", str(config.port)]
+        sidecar["lifecycle"] = {"preStop": {"exec": {"command": stop}}}
+    return sidecar
+
+
+def _arguments(settings: Mapping[str, str], config: SidecarConfig) -> list[str]:
+    flags = {key: text.strip() for key, text in settings.items() if not ANNOTATIONS[key.partition(".")[0]].pod_only}
+    flags |= {"consume": ",".join(map(str, config.consume)), "produce": ",".join(map(str, config.produce))}
+    flags = {key: text for key, text in flags.items() if text or key not in ("consume", "produce")}
+    flags |= {"credentials": MOUNT_ROOT, "health-host": "*"}
+    # The kubelet expands $(NAME) in arguments, and reads $$ as $.
+    return [f"--{key}={text.replace('$', '$$')}" for key, text in sorted(flags.items())]
+
+
+def _resources(spec: Object, config: SidecarConfig, defaults: Resources) -> Object:
+    if spec.get("resources"):  # The pod has one budget for all its containers, which defaults could overrun.
+        defaults = Resources()
+    requests = {"cpu": config.cpu or defaults.requests.cpu, "memory": config.memory or defaults.requests.memory}
+    limits = {"cpu": config.cpu or defaults.limits.cpu, "memory": config.memory or defaults.limits.memory}
+    theirs = [container.get("resources") or {} for container in pod.all_containers(spec)]
+    # A CPU limit slows the start, but a quota on limits.cpu refuses a pod unless every container has one.
+    if not all("cpu" in (each.get("limits") or {}) for each in theirs):
+        limits["cpu"] = None
+    if all(_is_guaranteed(each) for each in theirs):  # One container that is not would cost the pod its class.
+        requests = limits = {name: limits[name] or requests[name] for name in limits}
+    return {
+        kind: {name: str(amount) for name, amount in amounts.items() if amount}
+        for kind, amounts in (("requests", requests), ("limits", limits))
+    }
+
+
+def _is_guaranteed(resources: Object) -> bool:
+    requests, limits = resources.get("requests") or {}, resources.get("limits") or {}
+    return all(name in limits and requests.get(name, limits[name]) == limits[name] for name in ("cpu", "memory"))
+
+
+def _security(inherited: Object) -> Object:
+    """Meets the level "restricted". It names no uid unless it must, so that the pod's or the platform's holds."""
+    security: Object = {
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "readOnlyRootFilesystem": True,
+        "runAsNonRoot": True,
+    }
+    if inherited.get("runAsUser") == 0:
+        security["runAsUser"] = _IMAGE_USER
+    if "seccompProfile" not in inherited:
+        security["seccompProfile"] = {"type": "RuntimeDefault"}
+    return security

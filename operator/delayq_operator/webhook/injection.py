@@ -1,0 +1,74 @@
+"""The JSON patch that gives a pod its sidecar. It only adds, so fields that we do not know stay as they are."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from delayq.annotations import PREFIX, SidecarConfig
+from delayq_operator.webhook import pod
+from delayq_operator.webhook.checks import check_pod, pod_warnings
+from delayq_operator.webhook.container import build_sidecar, build_volumes
+from delayq_operator.webhook.readiness import ready_settings
+from delayq_operator.webhook.settings import Object, SidecarSettings
+
+LABEL = PREFIX + "sidecar"
+
+
+@dataclass(frozen=True)
+class Injection:
+    patch: list[Object] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def inject(document: Object, namespace: str, defaults: SidecarSettings, token: str) -> Injection:
+    """Raises InvalidError for a pod that must be refused."""
+    settings, spec = pod.settings_of(document.get("metadata")), document.get("spec") or {}
+    if not settings or pod.is_injected(spec) or not pod.app_containers(spec):
+        return Injection()
+    config = check_pod(settings, spec, namespace)
+    ready, ready_warnings = ready_settings(settings, spec, config)
+    token_entry = _own_token(spec) or {"name": "DELAYQ_TOKEN", "value": token}
+    sidecar = build_sidecar(settings | ready, spec, config, defaults, token_entry)
+    present = spec.get("imagePullSecrets") or []
+    pull_secrets = [{"name": secret["name"]} for secret in defaults.image_pull_secrets if secret not in present]
+    patch = [
+        *_patch_containers(spec, config, token_entry),
+        # Last of the changes to this list, since it moves the indexes. First in it, so that init containers can send.
+        *_insert("/spec", spec, "initContainers", [sidecar], first=True),
+        *_insert("/spec", spec, "volumes", build_volumes(config)),
+        *_insert("/spec", spec, "imagePullSecrets", pull_secrets),
+        _set("/metadata", document["metadata"], "labels", LABEL, "true"),
+    ]
+    return Injection(patch, [*pod_warnings(settings, spec, config), *ready_warnings])
+
+
+def _own_token(spec: Object) -> Object | None:
+    """An app may bring its own token, as from a Secret."""
+    return next(filter(None, (pod.env_of(c).get("DELAYQ_TOKEN") for c in pod.all_containers(spec))), None)
+
+
+def _patch_containers(spec: Object, config: SidecarConfig, token: Object) -> Iterator[Object]:
+    env = [{"name": "DELAYQ_URL", "value": f"http://127.0.0.1:{config.port}"}, token]
+    for group in ("initContainers", "containers"):
+        for index, container in enumerate(spec.get(group) or ()):
+            path = f"/spec/{group}/{index}"
+            missing = [entry for entry in env if entry["name"] not in pod.env_of(container)]
+            yield from _insert(path, container, "env", missing, first=True)  # so that $(DELAYQ_URL) works below
+            if group == "containers" and config.consume and not pod.has_pre_stop(container):
+                drained = {"httpGet": {"path": "/drained", "port": config.health_port}}
+                yield _set(path, container, "lifecycle", "preStop", drained)
+
+
+def _insert(path: str, parent: Object, key: str, items: list[Object], *, first: bool = False) -> list[Object]:
+    if items and parent.get(key) is None:
+        return [_add(f"{path}/{key}", items)]
+    return [_add(f"{path}/{key}/{index if first else '-'}", item) for index, item in enumerate(items)]
+
+
+def _set(path: str, parent: Object, key: str, name: str, value: object) -> Object:
+    if parent.get(key) is None:
+        return _add(f"{path}/{key}", {name: value})
+    return _add(f"{path}/{key}/{name.replace('/', '~1')}", value)
+
+
+def _add(path: str, value: object) -> Object:
+    return {"op": "add", "path": path, "value": value}

@@ -1,0 +1,97 @@
+"""The operator's loop that keeps the webhook's Secret and caBundle. At rest it only reads.
+
+The API server trusts a new authority before any replica can serve its certificate, and the old one for long after.
+Every write names the version that it read, so two operators may run at once.
+"""
+
+import asyncio
+import logging
+from base64 import b64decode, b64encode
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from delayq_operator.kube import SECRET, Kind, Kube, KubeError, Object
+from delayq_operator.webhook.certificate import Issued, issue, reason_to_renew, trust_bundle
+
+log = logging.getLogger(__name__)
+
+CONFIGURATION = Kind("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
+_KEYS = ("ca.crt", "tls.crt", "tls.key")
+_INTERVAL = 5  # seconds
+_SPREAD = 2  # seconds, for every API server to see a new caBundle
+
+
+async def keep_certificate(kube: Kube, *, namespace: str, name: str, beat: Callable[[], None]) -> None:
+    while True:
+        beat()
+        pause = _INTERVAL
+        try:
+            if not await tend(kube, namespace, name, datetime.now(UTC)):
+                log.info("waiting for the MutatingWebhookConfiguration %s", name)
+        except KubeError as error:
+            if error.status == 409:  # Someone else wrote first.
+                pause = 1
+            else:
+                log.warning("cannot keep the webhook's certificate: %s", error)
+        await asyncio.sleep(pause)
+
+
+async def tend(kube: Kube, namespace: str, name: str, now: datetime) -> bool:
+    """One round. `name` is the configuration's and the Service's. False when there is no such configuration."""
+    configuration = await kube.get(CONFIGURATION, None, name)
+    if configuration is None:
+        return False
+    secret = await kube.get(SECRET, namespace, f"{name}.tls")
+    data = (secret or {}).get("data") or {}
+    issued, host = Issued(*(b64decode(data.get(key) or "") for key in _KEYS)), f"{name}.{namespace}.svc"
+    reason = reason_to_renew(issued, host, now)
+    if reason is None:
+        await _trust(kube, configuration, issued.authority, now)
+        return True
+
+    renewed = issue(host, now)
+    await _trust(kube, configuration, renewed.authority, now)
+    if any(hook["clientConfig"].get("caBundle") for hook in configuration["webhooks"]):
+        await asyncio.sleep(_SPREAD)
+    body = _secret(namespace, configuration, renewed)
+    if secret is None:
+        await kube.create(SECRET, body)
+    else:
+        metadata = body["metadata"] | {"resourceVersion": secret["metadata"]["resourceVersion"]}
+        await kube.patch(SECRET, namespace, f"{name}.tls", {"metadata": metadata, "data": body["data"]})
+    log.info("issued the webhook's certificate", extra={"reason": reason})
+    return True
+
+
+async def _trust(kube: Kube, configuration: Object, authority: bytes, now: datetime) -> None:
+    bundles = [b64decode(hook["clientConfig"].get("caBundle", "")) for hook in configuration["webhooks"]]
+    wanted = trust_bundle(authority, b"".join(bundles), now)
+    changes: list[Object] = [
+        {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": b64encode(wanted).decode()}
+        for index, bundle in enumerate(bundles)
+        if bundle != wanted
+    ]
+    if changes:
+        metadata = configuration["metadata"]
+        version = {"op": "replace", "path": "/metadata/resourceVersion", "value": metadata["resourceVersion"]}
+        await kube.patch(CONFIGURATION, None, metadata["name"], [version, *changes])
+
+
+def _secret(namespace: str, configuration: Object, issued: Issued) -> Object:
+    name, uid = configuration["metadata"]["name"], configuration["metadata"]["uid"]
+    values = (issued.authority, issued.certificate, issued.key)
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "type": "kubernetes.io/tls",
+        "metadata": {
+            "name": f"{name}.tls",
+            "namespace": namespace,
+            "labels": {"app.kubernetes.io/name": "delayq", "app.kubernetes.io/component": "webhook"},
+            # So that an uninstall takes the key with it.
+            "ownerReferences": [
+                {"apiVersion": CONFIGURATION.api_version, "kind": CONFIGURATION.kind, "name": name, "uid": uid}
+            ],
+        },
+        "data": {key: b64encode(value).decode() for key, value in zip(_KEYS, values, strict=True)},
+    }

@@ -1,0 +1,27 @@
+"""The sidecar's preStop hook: `python -m delayq_sidecar.stop PORT` tells it to claim no more.
+
+It races the app's own hook, which waits only 3 s for this news, under the sidecar's CPU limit. So it imports next to
+nothing: `http.client` alone would double its start.
+"""
+
+import socket
+import sys
+
+
+def drain(port: int) -> str | None:
+    """What went wrong, if anything did."""
+    request = f"POST /v1/drain HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+    try:
+        with socket.socket() as connection:
+            connection.settimeout(5)
+            connection.connect(("127.0.0.1", port))
+            connection.sendall(request.encode())
+            with connection.makefile("rb") as reply:
+                status = reply.readline(200).strip()
+    except OSError as error:
+        return f"the sidecar did not answer on port {port}: {error}"
+    return None if status.startswith(b"HTTP/1.1 2") else f"port {port} answered {status!r}"
+
+
+if __name__ == "__main__":
+    sys.exit(drain(int(sys.argv[1])))

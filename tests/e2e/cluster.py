@@ -1,0 +1,107 @@
+"""The test cluster and its shared install. Changes go through kubectl and helm, as a user's would.
+
+Reads go through one `kubectl proxy`, since starting kubectl for each poll would take the cores from the pods.
+"""
+
+import http.client
+import json
+import socket
+import subprocess
+from pathlib import Path
+
+import yaml
+
+from tests.support.waiting import eventually
+
+ROOT = Path(__file__).parents[2]
+CHART = ROOT / "charts/delayq"
+RELEASE = "delayq"
+SYSTEM = "delayq-system"
+PATIENCE = 120  # seconds; pods start slowly when many start at once
+
+_GROUPS = {
+    "apis/apps/v1": {"deployments", "statefulsets", "replicasets"},
+    "apis/batch/v1": {"jobs", "cronjobs"},
+    "apis/policy/v1": {"poddisruptionbudgets"},
+    "apis/delayq.dev/v1alpha1": {"delayedqueues"},
+    "apis/admissionregistration.k8s.io/v1": {"mutatingwebhookconfigurations"},
+}
+
+
+def run(*command, input=None, check=True, timeout=300):
+    done = subprocess.run([str(part) for part in command], input=input, capture_output=True, text=True, timeout=timeout)
+    assert not check or done.returncode == 0, f"{command} failed:\n{done.stdout}{done.stderr}"
+    return done
+
+
+def wait(check, timeout=PATIENCE):
+    return eventually(check, timeout=timeout, interval=0.3)
+
+
+class Cluster:
+    def __init__(self, state: Path, socket_path: Path):
+        self.kubeconfig = state / "kubeconfig"
+        self.image = (state / "delayq.image").read_text().strip()
+        self.apps_image = (state / "delayq-test-apps.image").read_text().strip()
+        self._socket_path = socket_path
+        command = ["kubectl", f"--kubeconfig={self.kubeconfig}", "proxy", f"--unix-socket={socket_path}"]
+        self._proxy = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        wait(socket_path.exists)
+
+    def close(self):
+        self._proxy.kill()
+        self._proxy.wait()
+
+    def kubectl(self, *args, **options):
+        return run("kubectl", f"--kubeconfig={self.kubeconfig}", *args, **options)
+
+    def helm(self, *args, **options):
+        return run("helm", f"--kubeconfig={self.kubeconfig}", f"--namespace={SYSTEM}", *args, **options)
+
+    def install(self, *args):
+        """Install or upgrade the shared release: its usual values, then `args`."""
+        values = (f"--values={ROOT}/tests/e2e/values.yaml", f"--set-string=image.tag={self.image.split(':')[1]}")
+        return self.helm("upgrade", "--install", RELEASE, CHART, *values, "--wait", *args)
+
+    def request(self, method, path, document=None):
+        """The status and the body of one request to the API server."""
+        connection = http.client.HTTPConnection("localhost")
+        with socket.socket(socket.AF_UNIX) as connection.sock:
+            connection.sock.settimeout(90)
+            connection.sock.connect(str(self._socket_path))
+            body = None if document is None else json.dumps(document)
+            connection.request(method, path, body, {"Content-Type": "application/json"})
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
+    def get(self, plural, name, namespace=None):
+        """One object, or None."""
+        status, text = self.request("GET", f"{path_of(plural, namespace)}/{name}")
+        assert status in (200, 404), text
+        return json.loads(text) if status == 200 else None
+
+    def restart_api_server(self):
+        """Kill it, and return once its successor is ready."""
+        run(ROOT / "scripts/e2e", "restart-api-server")
+        wait(lambda: self.request("GET", "/readyz")[0] != 200)
+        wait(lambda: self.request("GET", "/readyz")[0] == 200)
+
+    def psql(self, statement):
+        """Run SQL as the bundled Postgres's superuser. Rows come one a line, with | between columns."""
+        command = ("psql", "-XAtq", "-v", "ON_ERROR_STOP=1", "delayq", "-c", statement)
+        return self.kubectl("-n", SYSTEM, "exec", f"{RELEASE}-postgres-0", "--", *command).stdout.strip()
+
+    def redis(self, *command):
+        """Run a command as the bundled Redis's default user."""
+        script = 'REDISCLI_AUTH=$PASSWORD exec "$(command -v valkey-cli || command -v redis-cli)" "$@"'
+        target = f"deployment/{RELEASE}-redis"
+        return self.kubectl("-n", SYSTEM, "exec", target, "--", "sh", "-c", script, "-", *command).stdout.strip()
+
+
+def path_of(plural, namespace=None):
+    root = next((root for root, plurals in _GROUPS.items() if plural in plurals), "api/v1")
+    return f"/{root}/namespaces/{namespace}/{plural}" if namespace else f"/{root}/{plural}"
+
+
+def as_yaml(documents):
+    return yaml.safe_dump_all(json.loads(json.dumps(documents)))

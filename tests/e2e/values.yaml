@@ -1,0 +1,11 @@
+# The shared install of the end-to-end tests: the defaults, with shorter waits.
+operator:
+  resyncInterval: 2s
+  rotationGrace: 20s
+# Many pods share one small node.
+scheduler:
+  resources:
+    requests: {cpu: 5m}
+sidecar:
+  resources:
+    requests: {cpu: 5m}
