@@ -24,14 +24,24 @@ class _Part(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen=T
     pass
 
 
+def _text(description: str, pattern: str, longest: int, form: str) -> Meta:
+    """`pattern` must mean the same to Python and to the API server's RE2. `form` says it in words."""
+    return Meta(description=description, max_length=longest, extra={"pattern": pattern, "form": form})
+
+
+_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_SECRET_NAME = _text("A Secret in the queue's namespace.", rf"{_LABEL}(\.{_LABEL})*", 253, "the name of a Secret")
+_SECRET_KEY = ("[-._a-zA-Z0-9]+", 253, "a Secret's key: letters, digits, '-', '_' and '.'")
+
+
 class SecretRef(_Part, frozen=True):
-    name: Annotated[str, Meta(min_length=1, description="A Secret in the queue's namespace.")]
-    key: Annotated[str, Meta(min_length=1, description="The key that holds the URL.")] = "uri"
+    name: Annotated[str, _SECRET_NAME]
+    key: Annotated[str, _text("The key that holds the URL.", *_SECRET_KEY)] = "uri"
 
 
 class CaSecretRef(_Part, frozen=True):
-    name: Annotated[str, Meta(min_length=1, description="A Secret in the queue's namespace.")]
-    key: Annotated[str, Meta(min_length=1, description="The key that holds the PEM certificates.")] = "ca.crt"
+    name: Annotated[str, _SECRET_NAME]
+    key: Annotated[str, _text("The key that holds the PEM certificates.", *_SECRET_KEY)] = "ca.crt"
 
 
 class Store(_Part, frozen=True):
@@ -66,14 +76,38 @@ class Limits(_Part, frozen=True):
     ] = 1
 
 
+# A wrong expression or zone is not refused here: it is reported on the resource, and the rest of the spec applies.
+_NO_NUL = r"[^\x00]*"
+
+
 class Schedule(_Part, frozen=True):
-    name: Annotated[str, Meta(min_length=1, max_length=63, description="Sent as the attribute `schedule`.")]
-    cron: Annotated[str, Meta(max_length=256, description="Five cron fields, or a form such as `@daily`.")]
-    time_zone: Annotated[str, Meta(max_length=64, description="An IANA zone, such as `Europe/Paris`.")] = "UTC"
+    name: Annotated[str, _text("Sent as the attribute `schedule`.", r"[^\x00-\x1f\x7f]+", 63, "one line of text")]
+    cron: Annotated[str, _text("Five cron fields, or a form such as `@daily`.", _NO_NUL, 256, "text with no NUL")]
+    time_zone: Annotated[str, _text("An IANA zone, such as `Europe/Paris`.", _NO_NUL, 64, "text with no NUL")] = "UTC"
     body: Annotated[Any, Meta(description="A string is sent as it is; any other value is sent as JSON.")] = None
-    content_type: Annotated[str, Meta(description="The message's Content-Type.")] = "application/json"
+    content_type: Annotated[
+        str, _text("The message's Content-Type.", "[!-~][ -~]*", 255, "a media type, such as text/plain")
+    ] = "application/json"
     priority: Annotated[int, Meta(ge=-100, le=100, description="The message's priority.")] = 0
     suspend: Annotated[bool, Meta(description="Skip ticks while true.")] = False
+
+
+def _quantity(description: str) -> Meta:
+    pattern = r"[0-9]{1,15}(\.[0-9]{1,9})?(m|k|[KMGT]i|[MGT])?"
+    return Meta(description=description, extra={"pattern": pattern, "form": "a quantity such as 100m or 128Mi"})
+
+
+class Amounts(_Part, frozen=True, omit_defaults=True):
+    cpu: Annotated[int | str | None, _quantity("Cores, such as `100m`.")] = None
+    memory: Annotated[int | str | None, _quantity("Bytes, such as `128Mi`.")] = None
+    ephemeral_storage: Annotated[int | str | None, _quantity("Bytes, for logs.")] = field(
+        default=None, name="ephemeral-storage"
+    )
+
+
+class Resources(_Part, frozen=True, omit_defaults=True):
+    requests: Annotated[Amounts | None, Meta(description="What the container is sure to get.")] = None
+    limits: Annotated[Amounts | None, Meta(description="What the container may not exceed.")] = None
 
 
 class Scheduler(_Part, frozen=True):
@@ -85,8 +119,8 @@ class Scheduler(_Part, frozen=True):
         Duration(100)
     )
     batch_size: Annotated[int, Meta(ge=1, le=10_000, description="Messages promoted in one statement.")] = 1000
-    resources: Annotated[dict[str, Any], Meta(description="The scheduler container's requests and limits.")] = field(
-        default_factory=dict
+    resources: Annotated[Resources, Meta(description="The scheduler's requests and limits. If empty, the chart's.")] = (
+        Resources()
     )
 
 
@@ -103,9 +137,7 @@ class QueueSpec(_Part, frozen=True):
     paused: Annotated[bool, Meta(description="Nothing is claimed while true. Enqueue still works.")] = False
     limits: Annotated[Limits, Meta(description="Caps that hold across all pods.")] = Limits()
     schedules: Annotated[tuple[Schedule, ...], Meta(max_length=100, description="Recurring messages.")] = ()
-    scheduler: Annotated[Scheduler, Meta(description="The scheduler's Deployment and pace.")] = field(
-        default_factory=Scheduler
-    )
+    scheduler: Annotated[Scheduler, Meta(description="The scheduler's Deployment and pace.")] = Scheduler()
     deletion_policy: Annotated[
         Literal["Retain", "Delete"], Meta(description="Whether the messages outlive the resource.")
     ] = "Retain"
@@ -114,17 +146,26 @@ class QueueSpec(_Part, frozen=True):
 def parse_spec(document: object) -> QueueSpec:
     """Check the `spec` of a resource, and fill in its defaults."""
     try:
-        spec = msgspec.convert({} if document is None else document, QueueSpec, dec_hook=_decode)
+        spec = msgspec.convert(_without_nulls({} if document is None else document), QueueSpec, dec_hook=_decode)
     except msgspec.ValidationError as error:
         match = re.fullmatch(r"(.*?)(?: - at `\$(.*)`)?", str(error), re.DOTALL)
         assert match
         raise InvalidError(f"spec{match[2] or ''}", match[1]) from None
-    _check_durations("spec", spec)
+    _check_fields("spec", spec)
     if spec.retry.min_backoff > spec.retry.max_backoff:
         raise InvalidError("spec.retry.minBackoff", "must not be longer than maxBackoff")
     if len({schedule.name for schedule in spec.schedules}) < len(spec.schedules):
         raise InvalidError("spec.schedules", "each schedule needs a name of its own")
     return spec
+
+
+def _without_nulls(value: object) -> object:
+    """The API server reads a null field as an absent one, and so must a file given to `delayq provision`."""
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    if isinstance(value, dict):
+        return {key: item if key == "body" else _without_nulls(item) for key, item in value.items() if item is not None}
+    return value
 
 
 def _decode(_kind: type, value: object) -> Duration:
@@ -134,17 +175,23 @@ def _decode(_kind: type, value: object) -> Duration:
         raise ValueError(error.problem) from None
 
 
-def _check_durations(path: str, part: _Part) -> None:
+def _check_fields(path: str, part: _Part) -> None:
+    """The rules in each field's `Meta.extra`, which msgspec does not know."""
     for info in msgspec.structs.fields(part):
         value, where = getattr(part, info.name), f"{path}.{info.encode_name}"
+        rules = info.type.__metadata__[0].extra or {}
         if isinstance(value, _Part):
-            _check_durations(where, value)
+            _check_fields(where, value)
+        elif info.name == "schedules":
+            for index, schedule in enumerate(value):
+                _check_fields(f"{where}[{index}]", schedule)
         elif isinstance(value, Duration):
-            bounds = info.type.__metadata__[0].extra
-            if value < bounds["least"]:
-                raise InvalidError(where, f"must be at least {format_duration(bounds['least'])}")
-            if bounds["most"] is not None and value > bounds["most"]:
-                raise InvalidError(where, f"must be at most {format_duration(bounds['most'])}")
+            if value < rules["least"]:
+                raise InvalidError(where, f"must be at least {format_duration(rules['least'])}")
+            if rules["most"] is not None and value > rules["most"]:
+                raise InvalidError(where, f"must be at most {format_duration(rules['most'])}")
+        elif value is not None and "pattern" in rules and not re.fullmatch(rules["pattern"], str(value)):
+            raise InvalidError(where, f"must be {rules['form']}")
 
 
 def resolve_mode(spec: QueueSpec, *, has_redis: bool) -> Mode:

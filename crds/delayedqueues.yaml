@@ -1,0 +1,601 @@
+# Generated from core/delayq/spec.py by `make generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: delayedqueues.delayq.dev
+spec:
+  group: delayq.dev
+  scope: Namespaced
+  names:
+    kind: DelayedQueue
+    plural: delayedqueues
+    singular: delayedqueue
+    shortNames:
+    - dq
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+      priority: 0
+    - name: Degraded
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Degraded")].status
+      priority: 0
+    - name: Mode
+      type: string
+      jsonPath: .status.mode
+      priority: 0
+    - name: Scheduled
+      type: integer
+      jsonPath: .status.scheduled
+      priority: 0
+    - name: Pending
+      type: integer
+      jsonPath: .status.pending
+      priority: 0
+    - name: In-flight
+      type: integer
+      jsonPath: .status.inFlight
+      priority: 0
+    - name: Dead
+      type: integer
+      jsonPath: .status.dead
+      priority: 0
+    - name: Lag
+      type: number
+      jsonPath: .status.lagSeconds
+      priority: 0
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    - name: Paused
+      type: boolean
+      jsonPath: .spec.paused
+      priority: 1
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A queue of messages that are delivered when they are due.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Every field is optional.
+            default: {}
+            type: object
+            properties:
+              postgres:
+                description: 'The queue''s database. Default: the chart''s.'
+                type: object
+                required:
+                - secretRef
+                properties:
+                  secretRef:
+                    description: Where the server's URL is.
+                    type: object
+                    required:
+                    - name
+                    properties:
+                      name:
+                        description: A Secret in the queue's namespace.
+                        type: string
+                        maxLength: 253
+                        x-kubernetes-validations:
+                        - rule: self.matches("^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$")
+                          message: must be the name of a Secret
+                      key:
+                        description: The key that holds the URL.
+                        type: string
+                        maxLength: 253
+                        x-kubernetes-validations:
+                        - rule: self.matches("^([-._a-zA-Z0-9]+)$")
+                          message: 'must be a Secret''s key: letters, digits, ''-'', ''_'' and ''.'''
+                        default: uri
+                  caSecretRef:
+                    description: The CA that signed the server's certificate.
+                    type: object
+                    required:
+                    - name
+                    properties:
+                      name:
+                        description: A Secret in the queue's namespace.
+                        type: string
+                        maxLength: 253
+                        x-kubernetes-validations:
+                        - rule: self.matches("^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$")
+                          message: must be the name of a Secret
+                      key:
+                        description: The key that holds the PEM certificates.
+                        type: string
+                        maxLength: 253
+                        x-kubernetes-validations:
+                        - rule: self.matches("^([-._a-zA-Z0-9]+)$")
+                          message: 'must be a Secret''s key: letters, digits, ''-'', ''_'' and ''.'''
+                        default: ca.crt
+              redis:
+                description: 'The queue''s Redis. Default: the chart''s.'
+                type: object
+                required:
+                - secretRef
+                properties:
+                  secretRef:
+                    description: Where the server's URL is.
+                    type: object
+                    required:
+                    - name
+                    properties:
+                      name:
+                        description: A Secret in the queue's namespace.
+                        type: string
+                        maxLength: 253
+                        x-kubernetes-validations:
+                        - rule: self.matches("^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$")
+                          message: must be the name of a Secret
+                      key:
+                        description: The key that holds the URL.
+                        type: string
+                        maxLength: 253
+                        x-kubernetes-validations:
+                        - rule: self.matches("^([-._a-zA-Z0-9]+)$")
+                          message: 'must be a Secret''s key: letters, digits, ''-'', ''_'' and ''.'''
+                        default: uri
+                  caSecretRef:
+                    description: The CA that signed the server's certificate.
+                    type: object
+                    required:
+                    - name
+                    properties:
+                      name:
+                        description: A Secret in the queue's namespace.
+                        type: string
+                        maxLength: 253
+                        x-kubernetes-validations:
+                        - rule: self.matches("^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$")
+                          message: must be the name of a Secret
+                      key:
+                        description: The key that holds the PEM certificates.
+                        type: string
+                        maxLength: 253
+                        x-kubernetes-validations:
+                        - rule: self.matches("^([-._a-zA-Z0-9]+)$")
+                          message: 'must be a Secret''s key: letters, digits, ''-'', ''_'' and ''.'''
+                        default: ca.crt
+              mode:
+                description: 'Default: Hybrid when a Redis is known, else Postgres.'
+                type: string
+                enum:
+                - Hybrid
+                - Postgres
+              visibilityTimeout:
+                description: How long a claim hides a message, unless it is renewed.
+                type: string
+                maxLength: 100
+                x-kubernetes-validations:
+                - rule: self.matches("^(([0-9]{1,15}([.][0-9]{1,9})?w)?([0-9]{1,15}([.][0-9]{1,9})?d)?([0-9]{1,15}([.][0-9]{1,9})?h)?([0-9]{1,15}([.][0-9]{1,9})?m)?([0-9]{1,15}([.][0-9]{1,9})?s)?([0-9]{1,15}([.][0-9]{1,9})?ms)?|(?i:P([0-9]{1,15}([.,][0-9]{1,9})?W)?([0-9]{1,15}([.,][0-9]{1,9})?D)?(T([0-9]{1,15}([.,][0-9]{1,9})?H)?([0-9]{1,15}([.,][0-9]{1,9})?M)?([0-9]{1,15}([.,][0-9]{1,9})?S)?)?))$")
+                    && self.matches('(?i)[wdhms]$') && [double('0' + self.replace(',', '.').find('(?i)[0-9.]+w').find('[0-9]+([.][0-9]+)?'))
+                    * 604800000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+d').find('[0-9]+([.][0-9]+)?'))
+                    * 86400000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+h').find('[0-9]+([.][0-9]+)?'))
+                    * 3600000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+m([^s]|$)').find('[0-9]+([.][0-9]+)?'))
+                    * 60000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+s').find('[0-9]+([.][0-9]+)?')) *
+                    1000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+ms').find('[0-9]+([.][0-9]+)?')) * 1.0].all(n,
+                    n > 999.0 && n <= 604800000.0)
+                  message: must be a duration from 1s to 7d, written like 500ms, 90s, 1h30m, 7d or PT5M
+                default: 30s
+              ttl:
+                description: For messages that give none; counted from the due time.
+                type: string
+                maxLength: 100
+                x-kubernetes-validations:
+                - rule: self.matches("^(([0-9]{1,15}([.][0-9]{1,9})?w)?([0-9]{1,15}([.][0-9]{1,9})?d)?([0-9]{1,15}([.][0-9]{1,9})?h)?([0-9]{1,15}([.][0-9]{1,9})?m)?([0-9]{1,15}([.][0-9]{1,9})?s)?([0-9]{1,15}([.][0-9]{1,9})?ms)?|(?i:P([0-9]{1,15}([.,][0-9]{1,9})?W)?([0-9]{1,15}([.,][0-9]{1,9})?D)?(T([0-9]{1,15}([.,][0-9]{1,9})?H)?([0-9]{1,15}([.,][0-9]{1,9})?M)?([0-9]{1,15}([.,][0-9]{1,9})?S)?)?))$")
+                    && self.matches('(?i)[wdhms]$') && [double('0' + self.replace(',', '.').find('(?i)[0-9.]+w').find('[0-9]+([.][0-9]+)?'))
+                    * 604800000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+d').find('[0-9]+([.][0-9]+)?'))
+                    * 86400000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+h').find('[0-9]+([.][0-9]+)?'))
+                    * 3600000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+m([^s]|$)').find('[0-9]+([.][0-9]+)?'))
+                    * 60000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+s').find('[0-9]+([.][0-9]+)?')) *
+                    1000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+ms').find('[0-9]+([.][0-9]+)?')) * 1.0].all(n,
+                    n > 0.0 && n <= 315619200000.0)
+                  message: must be a duration from 1ms to 10 years, written like 500ms, 90s, 1h30m, 7d or PT5M
+              retry:
+                description: Backoff doubles, with jitter.
+                type: object
+                properties:
+                  maxAttempts:
+                    description: Attempts before a message is dead.
+                    type: integer
+                    minimum: 1
+                    maximum: 1000000
+                    default: 20
+                  minBackoff:
+                    description: The wait after the first failure; it doubles.
+                    type: string
+                    maxLength: 100
+                    x-kubernetes-validations:
+                    - rule: self.matches("^(([0-9]{1,15}([.][0-9]{1,9})?w)?([0-9]{1,15}([.][0-9]{1,9})?d)?([0-9]{1,15}([.][0-9]{1,9})?h)?([0-9]{1,15}([.][0-9]{1,9})?m)?([0-9]{1,15}([.][0-9]{1,9})?s)?([0-9]{1,15}([.][0-9]{1,9})?ms)?|(?i:P([0-9]{1,15}([.,][0-9]{1,9})?W)?([0-9]{1,15}([.,][0-9]{1,9})?D)?(T([0-9]{1,15}([.,][0-9]{1,9})?H)?([0-9]{1,15}([.,][0-9]{1,9})?M)?([0-9]{1,15}([.,][0-9]{1,9})?S)?)?))$")
+                        && self.matches('(?i)[wdhms]$') && [double('0' + self.replace(',', '.').find('(?i)[0-9.]+w').find('[0-9]+([.][0-9]+)?'))
+                        * 604800000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+d').find('[0-9]+([.][0-9]+)?'))
+                        * 86400000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+h').find('[0-9]+([.][0-9]+)?'))
+                        * 3600000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+m([^s]|$)').find('[0-9]+([.][0-9]+)?'))
+                        * 60000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+s').find('[0-9]+([.][0-9]+)?'))
+                        * 1000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+ms').find('[0-9]+([.][0-9]+)?'))
+                        * 1.0].all(n, n > -1.0 && n <= 315619200000.0)
+                      message: must be a duration from 0s to 10 years, written like 500ms, 90s, 1h30m, 7d or PT5M
+                    default: 1s
+                  maxBackoff:
+                    description: The longest wait between attempts.
+                    type: string
+                    maxLength: 100
+                    x-kubernetes-validations:
+                    - rule: self.matches("^(([0-9]{1,15}([.][0-9]{1,9})?w)?([0-9]{1,15}([.][0-9]{1,9})?d)?([0-9]{1,15}([.][0-9]{1,9})?h)?([0-9]{1,15}([.][0-9]{1,9})?m)?([0-9]{1,15}([.][0-9]{1,9})?s)?([0-9]{1,15}([.][0-9]{1,9})?ms)?|(?i:P([0-9]{1,15}([.,][0-9]{1,9})?W)?([0-9]{1,15}([.,][0-9]{1,9})?D)?(T([0-9]{1,15}([.,][0-9]{1,9})?H)?([0-9]{1,15}([.,][0-9]{1,9})?M)?([0-9]{1,15}([.,][0-9]{1,9})?S)?)?))$")
+                        && self.matches('(?i)[wdhms]$') && [double('0' + self.replace(',', '.').find('(?i)[0-9.]+w').find('[0-9]+([.][0-9]+)?'))
+                        * 604800000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+d').find('[0-9]+([.][0-9]+)?'))
+                        * 86400000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+h').find('[0-9]+([.][0-9]+)?'))
+                        * 3600000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+m([^s]|$)').find('[0-9]+([.][0-9]+)?'))
+                        * 60000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+s').find('[0-9]+([.][0-9]+)?'))
+                        * 1000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+ms').find('[0-9]+([.][0-9]+)?'))
+                        * 1.0].all(n, n > -1.0 && n <= 315619200000.0)
+                      message: must be a duration from 0s to 10 years, written like 500ms, 90s, 1h30m, 7d or PT5M
+                    default: 1h
+                x-kubernetes-validations:
+                - rule: double('0' + self.minBackoff.replace(',', '.').find('(?i)[0-9.]+w').find('[0-9]+([.][0-9]+)?'))
+                    * 604800000.0 + double('0' + self.minBackoff.replace(',', '.').find('(?i)[0-9.]+d').find('[0-9]+([.][0-9]+)?'))
+                    * 86400000.0 + double('0' + self.minBackoff.replace(',', '.').find('(?i)[0-9.]+h').find('[0-9]+([.][0-9]+)?'))
+                    * 3600000.0 + double('0' + self.minBackoff.replace(',', '.').find('(?i)[0-9.]+m([^s]|$)').find('[0-9]+([.][0-9]+)?'))
+                    * 60000.0 + double('0' + self.minBackoff.replace(',', '.').find('(?i)[0-9.]+s').find('[0-9]+([.][0-9]+)?'))
+                    * 1000.0 + double('0' + self.minBackoff.replace(',', '.').find('(?i)[0-9.]+ms').find('[0-9]+([.][0-9]+)?'))
+                    * 1.0 <= double('0' + self.maxBackoff.replace(',', '.').find('(?i)[0-9.]+w').find('[0-9]+([.][0-9]+)?'))
+                    * 604800000.0 + double('0' + self.maxBackoff.replace(',', '.').find('(?i)[0-9.]+d').find('[0-9]+([.][0-9]+)?'))
+                    * 86400000.0 + double('0' + self.maxBackoff.replace(',', '.').find('(?i)[0-9.]+h').find('[0-9]+([.][0-9]+)?'))
+                    * 3600000.0 + double('0' + self.maxBackoff.replace(',', '.').find('(?i)[0-9.]+m([^s]|$)').find('[0-9]+([.][0-9]+)?'))
+                    * 60000.0 + double('0' + self.maxBackoff.replace(',', '.').find('(?i)[0-9.]+s').find('[0-9]+([.][0-9]+)?'))
+                    * 1000.0 + double('0' + self.maxBackoff.replace(',', '.').find('(?i)[0-9.]+ms').find('[0-9]+([.][0-9]+)?'))
+                    * 1.0 + 0.001
+                  message: minBackoff must not be longer than maxBackoff
+                default: {}
+              deadLetter:
+                description: Messages that will not be tried again.
+                type: object
+                properties:
+                  retention:
+                    description: How long a dead message is kept.
+                    type: string
+                    maxLength: 100
+                    x-kubernetes-validations:
+                    - rule: self.matches("^(([0-9]{1,15}([.][0-9]{1,9})?w)?([0-9]{1,15}([.][0-9]{1,9})?d)?([0-9]{1,15}([.][0-9]{1,9})?h)?([0-9]{1,15}([.][0-9]{1,9})?m)?([0-9]{1,15}([.][0-9]{1,9})?s)?([0-9]{1,15}([.][0-9]{1,9})?ms)?|(?i:P([0-9]{1,15}([.,][0-9]{1,9})?W)?([0-9]{1,15}([.,][0-9]{1,9})?D)?(T([0-9]{1,15}([.,][0-9]{1,9})?H)?([0-9]{1,15}([.,][0-9]{1,9})?M)?([0-9]{1,15}([.,][0-9]{1,9})?S)?)?))$")
+                        && self.matches('(?i)[wdhms]$') && [double('0' + self.replace(',', '.').find('(?i)[0-9.]+w').find('[0-9]+([.][0-9]+)?'))
+                        * 604800000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+d').find('[0-9]+([.][0-9]+)?'))
+                        * 86400000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+h').find('[0-9]+([.][0-9]+)?'))
+                        * 3600000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+m([^s]|$)').find('[0-9]+([.][0-9]+)?'))
+                        * 60000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+s').find('[0-9]+([.][0-9]+)?'))
+                        * 1000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+ms').find('[0-9]+([.][0-9]+)?'))
+                        * 1.0].all(n, n > 999.0 && n <= 315619200000.0)
+                      message: must be a duration from 1s to 10 years, written like 500ms, 90s, 1h30m, 7d or PT5M
+                    default: 14d
+                default: {}
+              paused:
+                description: Nothing is claimed while true. Enqueue still works.
+                type: boolean
+                default: false
+              limits:
+                description: Caps that hold across all pods.
+                type: object
+                properties:
+                  concurrency:
+                    description: Messages in flight, across all pods.
+                    type: integer
+                    minimum: 1
+                    maximum: 1000000
+                  rate:
+                    description: Claims in a sliding window, across all pods.
+                    type: object
+                    required:
+                    - count
+                    properties:
+                      count:
+                        description: Claims allowed in any window of `per`.
+                        type: integer
+                        minimum: 1
+                        maximum: 1000000000
+                      per:
+                        description: The window's length.
+                        type: string
+                        maxLength: 100
+                        x-kubernetes-validations:
+                        - rule: self.matches("^(([0-9]{1,15}([.][0-9]{1,9})?w)?([0-9]{1,15}([.][0-9]{1,9})?d)?([0-9]{1,15}([.][0-9]{1,9})?h)?([0-9]{1,15}([.][0-9]{1,9})?m)?([0-9]{1,15}([.][0-9]{1,9})?s)?([0-9]{1,15}([.][0-9]{1,9})?ms)?|(?i:P([0-9]{1,15}([.,][0-9]{1,9})?W)?([0-9]{1,15}([.,][0-9]{1,9})?D)?(T([0-9]{1,15}([.,][0-9]{1,9})?H)?([0-9]{1,15}([.,][0-9]{1,9})?M)?([0-9]{1,15}([.,][0-9]{1,9})?S)?)?))$")
+                            && self.matches('(?i)[wdhms]$') && [double('0' + self.replace(',', '.').find('(?i)[0-9.]+w').find('[0-9]+([.][0-9]+)?'))
+                            * 604800000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+d').find('[0-9]+([.][0-9]+)?'))
+                            * 86400000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+h').find('[0-9]+([.][0-9]+)?'))
+                            * 3600000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+m([^s]|$)').find('[0-9]+([.][0-9]+)?'))
+                            * 60000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+s').find('[0-9]+([.][0-9]+)?'))
+                            * 1000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+ms').find('[0-9]+([.][0-9]+)?'))
+                            * 1.0].all(n, n > 0.0 && n <= 315619200000.0)
+                          message: must be a duration from 1ms to 10 years, written like 500ms, 90s, 1h30m, 7d or PT5M
+                        default: 1s
+                  groupConcurrency:
+                    description: Messages of one group in flight. At 1 they go strictly in order.
+                    type: integer
+                    minimum: 1
+                    maximum: 10000
+                    default: 1
+                default: {}
+              schedules:
+                description: Recurring messages.
+                type: array
+                maxItems: 100
+                items:
+                  type: object
+                  required:
+                  - name
+                  - cron
+                  properties:
+                    name:
+                      description: Sent as the attribute `schedule`.
+                      type: string
+                      maxLength: 63
+                      x-kubernetes-validations:
+                      - rule: self.matches("^([^\\x00-\\x1f\\x7f]+)$")
+                        message: must be one line of text
+                    cron:
+                      description: Five cron fields, or a form such as `@daily`.
+                      type: string
+                      maxLength: 256
+                      x-kubernetes-validations:
+                      - rule: self.matches("^([^\\x00]*)$")
+                        message: must be text with no NUL
+                    timeZone:
+                      description: An IANA zone, such as `Europe/Paris`.
+                      type: string
+                      maxLength: 64
+                      x-kubernetes-validations:
+                      - rule: self.matches("^([^\\x00]*)$")
+                        message: must be text with no NUL
+                      default: UTC
+                    body:
+                      description: A string is sent as it is; any other value is sent as JSON.
+                      x-kubernetes-preserve-unknown-fields: true
+                    contentType:
+                      description: The message's Content-Type.
+                      type: string
+                      maxLength: 255
+                      x-kubernetes-validations:
+                      - rule: self.matches("^([!-~][ -~]*)$")
+                        message: must be a media type, such as text/plain
+                      default: application/json
+                    priority:
+                      description: The message's priority.
+                      type: integer
+                      minimum: -100
+                      maximum: 100
+                      default: 0
+                    suspend:
+                      description: Skip ticks while true.
+                      type: boolean
+                      default: false
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - name
+              scheduler:
+                description: The scheduler's Deployment and pace.
+                type: object
+                properties:
+                  replicas:
+                    description: At 0 a sidecar does the work, with no `/scale`.
+                    type: integer
+                    minimum: 0
+                    maximum: 100
+                    default: 1
+                  databasePollInterval:
+                    description: The longest time between two looks at Postgres.
+                    type: string
+                    maxLength: 100
+                    x-kubernetes-validations:
+                    - rule: self.matches("^(([0-9]{1,15}([.][0-9]{1,9})?w)?([0-9]{1,15}([.][0-9]{1,9})?d)?([0-9]{1,15}([.][0-9]{1,9})?h)?([0-9]{1,15}([.][0-9]{1,9})?m)?([0-9]{1,15}([.][0-9]{1,9})?s)?([0-9]{1,15}([.][0-9]{1,9})?ms)?|(?i:P([0-9]{1,15}([.,][0-9]{1,9})?W)?([0-9]{1,15}([.,][0-9]{1,9})?D)?(T([0-9]{1,15}([.,][0-9]{1,9})?H)?([0-9]{1,15}([.,][0-9]{1,9})?M)?([0-9]{1,15}([.,][0-9]{1,9})?S)?)?))$")
+                        && self.matches('(?i)[wdhms]$') && [double('0' + self.replace(',', '.').find('(?i)[0-9.]+w').find('[0-9]+([.][0-9]+)?'))
+                        * 604800000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+d').find('[0-9]+([.][0-9]+)?'))
+                        * 86400000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+h').find('[0-9]+([.][0-9]+)?'))
+                        * 3600000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+m([^s]|$)').find('[0-9]+([.][0-9]+)?'))
+                        * 60000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+s').find('[0-9]+([.][0-9]+)?'))
+                        * 1000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+ms').find('[0-9]+([.][0-9]+)?'))
+                        * 1.0].all(n, n > 9.0 && n <= 60000.0)
+                      message: must be a duration from 10ms to 1m, written like 500ms, 90s, 1h30m, 7d or PT5M
+                    default: 1s
+                  redisPollInterval:
+                    description: The longest time between two looks at Redis.
+                    type: string
+                    maxLength: 100
+                    x-kubernetes-validations:
+                    - rule: self.matches("^(([0-9]{1,15}([.][0-9]{1,9})?w)?([0-9]{1,15}([.][0-9]{1,9})?d)?([0-9]{1,15}([.][0-9]{1,9})?h)?([0-9]{1,15}([.][0-9]{1,9})?m)?([0-9]{1,15}([.][0-9]{1,9})?s)?([0-9]{1,15}([.][0-9]{1,9})?ms)?|(?i:P([0-9]{1,15}([.,][0-9]{1,9})?W)?([0-9]{1,15}([.,][0-9]{1,9})?D)?(T([0-9]{1,15}([.,][0-9]{1,9})?H)?([0-9]{1,15}([.,][0-9]{1,9})?M)?([0-9]{1,15}([.,][0-9]{1,9})?S)?)?))$")
+                        && self.matches('(?i)[wdhms]$') && [double('0' + self.replace(',', '.').find('(?i)[0-9.]+w').find('[0-9]+([.][0-9]+)?'))
+                        * 604800000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+d').find('[0-9]+([.][0-9]+)?'))
+                        * 86400000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+h').find('[0-9]+([.][0-9]+)?'))
+                        * 3600000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+m([^s]|$)').find('[0-9]+([.][0-9]+)?'))
+                        * 60000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+s').find('[0-9]+([.][0-9]+)?'))
+                        * 1000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+ms').find('[0-9]+([.][0-9]+)?'))
+                        * 1.0].all(n, n > 9.0 && n <= 60000.0)
+                      message: must be a duration from 10ms to 1m, written like 500ms, 90s, 1h30m, 7d or PT5M
+                    default: 100ms
+                  batchSize:
+                    description: Messages promoted in one statement.
+                    type: integer
+                    minimum: 1
+                    maximum: 10000
+                    default: 1000
+                  resources:
+                    description: The scheduler's requests and limits. If empty, the chart's.
+                    type: object
+                    properties:
+                      requests:
+                        description: What the container is sure to get.
+                        type: object
+                        properties:
+                          cpu:
+                            description: Cores, such as `100m`.
+                            x-kubernetes-int-or-string: true
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            minimum: 0
+                            pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?(m|k|[KMGT]i|[MGT])?$
+                          memory:
+                            description: Bytes, such as `128Mi`.
+                            x-kubernetes-int-or-string: true
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            minimum: 0
+                            pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?(m|k|[KMGT]i|[MGT])?$
+                          ephemeral-storage:
+                            description: Bytes, for logs.
+                            x-kubernetes-int-or-string: true
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            minimum: 0
+                            pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?(m|k|[KMGT]i|[MGT])?$
+                      limits:
+                        description: What the container may not exceed.
+                        type: object
+                        properties:
+                          cpu:
+                            description: Cores, such as `100m`.
+                            x-kubernetes-int-or-string: true
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            minimum: 0
+                            pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?(m|k|[KMGT]i|[MGT])?$
+                          memory:
+                            description: Bytes, such as `128Mi`.
+                            x-kubernetes-int-or-string: true
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            minimum: 0
+                            pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?(m|k|[KMGT]i|[MGT])?$
+                          ephemeral-storage:
+                            description: Bytes, for logs.
+                            x-kubernetes-int-or-string: true
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            minimum: 0
+                            pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?(m|k|[KMGT]i|[MGT])?$
+                    default: {}
+                default: {}
+              deletionPolicy:
+                description: Whether the messages outlive the resource.
+                type: string
+                enum:
+                - Delete
+                - Retain
+                default: Retain
+          status:
+            description: Written by the operator.
+            type: object
+            properties:
+              observedGeneration:
+                description: The generation that this status describes.
+                type: integer
+              mode:
+                description: The mode in force.
+                type: string
+                enum:
+                - Hybrid
+                - Postgres
+              schema:
+                description: The Postgres schema that holds the messages.
+                type: string
+              identity:
+                description: Stored with the data. A database without it is refused.
+                type: string
+              scheduled:
+                description: Messages that are not due yet.
+                type: integer
+              pending:
+                description: Messages that are due, and wait for a consumer.
+                type: integer
+              inFlight:
+                description: Messages under a lease.
+                type: integer
+              dead:
+                description: Dead letters.
+                type: integer
+              estimated:
+                description: The counts that are estimates, not exact.
+                type: array
+                items:
+                  type: string
+              lagSeconds:
+                description: How long the oldest deliverable message has waited.
+                type: number
+              rotation:
+                description: The last password rotation.
+                type: object
+                required:
+                - count
+                - request
+                properties:
+                  count:
+                    description: How often the queue's passwords have been replaced.
+                    type: integer
+                    minimum: 0
+                  request:
+                    description: The last value of `delayq.dev/rotate` that was acted on.
+                    type: string
+                  oldValidUntil:
+                    description: While set, the previous passwords work too.
+                    type: string
+              conditions:
+                description: '`Ready` and `Degraded`.'
+                type: array
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  - observedGeneration
+                  properties:
+                    type:
+                      description: '`Ready` or `Degraded`.'
+                      type: string
+                    status:
+                      description: Whether the condition holds.
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                    reason:
+                      description: A stable word for the cause.
+                      type: string
+                    message:
+                      description: The cause, and the fix.
+                      type: string
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+                    observedGeneration:
+                      description: The generation that was judged.
+                      type: integer
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+        x-kubernetes-validations:
+        - rule: self.metadata.name.size() <= 56 && !self.metadata.name.contains('.')
+          message: a queue's name has at most 56 characters and no dot, as delayq-<name> names a Service
