@@ -1,0 +1,72 @@
+"""`delayq import`."""
+
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from delayq_cli.importing.options import DateFormat, Options
+from delayq_cli.importing.run import dry_run, import_file
+from delayq_cli.reach import Target, queue_options
+
+
+@click.command("import")
+@queue_options
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--at-column", metavar="NAME", multiple=True, help="The due time. Give it twice for a date and a time.")
+@click.option("--delay-column", metavar="NAME", help="A delay such as 90m, in place of a due time.")
+@click.option("--key-column", metavar="NAME", help="The key.")
+@click.option("--group-column", metavar="NAME", help="The group.")
+@click.option("--priority-column", metavar="NAME", help="The priority, from -100 to 100.")
+@click.option("--ttl-column", metavar="NAME", help="How long after its due time a message expires.")
+@click.option("--body-column", metavar="NAME", help="The whole body.")
+@click.option("--fields", metavar="A,B", help="The columns that make up a JSON body, under these names.")
+@click.option("--content-type", metavar="TYPE", help="The type of the body column. Default: application/json.")
+@click.option("--delay", metavar="DURATION", help="One delay for every row, in place of a column.")
+@click.option("--on-conflict", type=click.Choice(["keep", "replace"]), help="What to do when a key is taken.")
+@click.option("--timezone", metavar="ZONE", help="The zone of times that have no offset, like Europe/Berlin.")
+@click.option(
+    "--clock-change",
+    type=click.Choice(["earlier", "later"]),
+    help="Which reading to take of a local time that occurs twice, or is skipped.",
+)
+@click.option("--date-format", type=click.Choice(get_args(DateFormat)), help="How to read 03/04/2027, or a number.")
+@click.option("--time-of-day", metavar="HH:MM", help="The time for dates that have none.")
+@click.option("--encoding", metavar="NAME", help="For a file that is not in UTF-8 or UTF-16, like cp1252.")
+@click.option("--dry-run", "dry", is_flag=True, help="Check the file and show how it is read, but send nothing.")
+@click.option("--all-faults", is_flag=True, help="List every fault, and not only the first ten of each kind.")
+@click.option("--restart", is_flag=True, help="Send the whole file, although an earlier run stopped part way.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json"]),
+    default="table",
+    help="json prints the counts, or with --dry-run every message.",
+)
+def import_(
+    target: Target,
+    file: Path,
+    fields: str | None,
+    dry: bool,
+    all_faults: bool,
+    restart: bool,
+    output: str,
+    **given: Any,
+) -> None:
+    """Schedule messages from a CSV or JSON Lines file.
+
+    The whole FILE is checked before anything is sent to QUEUE. After an interruption, the same command goes on from
+    where it stopped.
+
+    Columns called at (or due), delay, key, group, priority, ttl and body need no option. With no body column, the body
+    is a JSON object of the row.
+    """
+    options = Options(fields=tuple(filter(None, map(str.strip, (fields or "").split(",")))), **given)
+    if sum(map(bool, (options.at_column, options.delay_column, options.delay))) > 1:
+        raise click.UsageError("--at-column, --delay-column and --delay each set the due time; give one")
+    if options.fields and options.body_column:
+        raise click.UsageError("--fields and --body-column each set the body; give one")
+    if dry:
+        dry_run(file, options, as_json=output == "json", all_faults=all_faults)
+    else:
+        import_file(target, file, options, as_json=output == "json", all_faults=all_faults, restart=restart)

@@ -1,0 +1,76 @@
+"""How far an import has come, kept in the user's state folder so that the same command can go on from there."""
+
+import fcntl
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from delayq.errors import DelayqError
+from delayq_cli.terminal import counted
+
+
+class Position(msgspec.Struct, frozen=True):
+    fingerprint: str
+    """Of the file's bytes and the options."""
+    stored: int = 0
+    """Rows that the queue has confirmed."""
+    in_doubt: int = 0
+    """Rows after those, which were sent but not confirmed."""
+
+
+class Bookmark:
+    def __init__(self, path: Path, position: Position) -> None:
+        self._path = path
+        self.position = position
+
+    def move(self, stored: int, in_doubt: int) -> None:
+        self.position = Position(self.position.fingerprint, stored, in_doubt)
+        draft = self._path.with_suffix(".new")
+        with draft.open("wb") as file:
+            file.write(msgspec.json.encode(self.position))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._path)
+
+    def remove(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+
+@contextmanager
+def open_bookmark(file: Path, destination: str, fingerprint: str, *, restart: bool) -> Iterator[Bookmark]:
+    """It goes by the file's path, not its content: a file that was edited half way must not quietly start over."""
+    folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "delayq/imports"
+    name = hashlib.sha256(os.fsencode(file.resolve()) + b"\0" + destination.encode()).hexdigest()[:32]
+    path = folder / f"{name}.json"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = path.with_suffix(".lock").open("w")
+    except OSError as error:
+        raise DelayqError(
+            f"cannot record progress in {folder}: {error.strerror}; set XDG_STATE_HOME to a folder that can be written"
+        ) from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise DelayqError("another `delayq import` is sending this file to this queue; let it finish") from None
+        yield Bookmark(path, Position(fingerprint) if restart else _load(path, fingerprint))
+
+
+def _load(path: Path, fingerprint: str) -> Position:
+    try:
+        position = msgspec.json.decode(path.read_bytes(), type=Position)
+    except FileNotFoundError:
+        return Position(fingerprint)
+    except msgspec.DecodeError:
+        raise DelayqError(f"{path} is damaged; pass --restart to send the whole file again") from None
+    if position.fingerprint != fingerprint:
+        raise DelayqError(
+            f"an import of this file stopped after {counted(position.stored)}, and the file or the options "
+            "have changed since; put them back to go on from there, or pass --restart to send the whole file"
+        )
+    return position

@@ -1,0 +1,100 @@
+"""The first pass: reads every row, and says what the file holds or all that is wrong with it."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import BinaryIO
+
+from delayq.times import SECOND, format_instant
+from delayq_cli.importing.columns import Layout, check_all_were_found
+from delayq_cli.importing.dates import ORDERS, OrderShown
+from delayq_cli.importing.faults import Fault, listed
+from delayq_cli.importing.findings import Findings
+from delayq_cli.importing.messages import Row
+from delayq_cli.importing.options import Options
+from delayq_cli.importing.source import Source
+from delayq_cli.terminal import counted
+
+_EXAMPLES = 3
+_LAYOUTS = 50  # Lines of JSON may each have other fields.
+_PARTS = ("delay", "key", "group", "priority", "ttl", "body")
+
+
+@dataclass
+class Summary:
+    options: Options
+    """As given, plus what the file itself settled. The second pass must use these."""
+    kind: str
+    now: str = field(default_factory=lambda: format_instant(int(time.time() * SECOND)))
+    rows: int = 0
+    keyless: int = 0
+    past: int = 0
+    earliest: str | None = None
+    latest: str | None = None
+    examples: list[Row] = field(default_factory=list)
+    layouts: list[Layout] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, row: Row) -> None:
+        self.rows += 1
+        self.keyless += row.message.key is None
+        if at := row.message.at:  # These all have one width and one zone, so they sort as text.
+            self.past += at < self.now
+            self.earliest, self.latest = min(self.earliest or at, at), max(self.latest or at, at)
+        if len(self.examples) < _EXAMPLES:
+            self.examples.append(row)
+        if len(self.layouts) < _LAYOUTS and row.layout not in self.layouts:
+            self.layouts.append(row.layout)
+
+    def describe(self) -> Iterator[str]:
+        """How the file was understood, so that a wrong reading shows before it does harm."""
+        yield f"{counted(self.rows)} ({self.kind})"
+        parts = {"due": [" + ".join(each.names[at] for at in each.at) for each in self.layouts if each.at]}
+        for part in _PARTS:
+            parts[part] = [each.names[at] for each in self.layouts if (at := getattr(each, part)) is not None]
+        parts["body fields"] = [name for each in self.layouts for name, _ in each.fields]
+        parts["left out"] = [name for each in self.layouts for name in each.unused]
+        for part, names in parts.items():
+            if names:
+                yield f"  {part:<12} {listed(list(dict.fromkeys(names)))}"
+        if self.earliest:
+            yield f"  {'times':<12} {self.earliest} to {self.latest}"
+        if self.options.delay:
+            yield f"  {'delay':<12} {self.options.delay} for every row"
+        yield from self.notes
+        if self.past:
+            yield f"Due already, and so delivered at once: {counted(self.past)}."
+
+
+def check(file: BinaryIO, options: Options, findings: Findings, tick: Callable[[], None]) -> Summary:
+    """`tick` is called every thousand rows."""
+    try:
+        return _read(file, options, findings, tick)
+    except OrderShown as found:  # With an order given, no date raises this again.
+        findings.clear()
+        summary = _read(file, replace(options, date_format=found.order), findings, tick)
+        summary.notes.append(f"Dates are read as {ORDERS[found.order]}, since line {found.line} has no other reading.")
+        return summary
+
+
+def _read(file: BinaryIO, options: Options, findings: Findings, tick: Callable[[], None]) -> Summary:
+    summary = Summary(options, kind="")
+    try:
+        source = Source(file, options)
+        summary.kind = source.kind
+        for count, row in enumerate(source.rows()):
+            if count % 1000 == 0:
+                tick()
+            if isinstance(row, Fault):
+                findings.add_fault(row)
+                continue
+            summary.add(row)
+            if row.message.key and not options.on_conflict:
+                findings.add_key(row.message.key, row.line, row.layout.names[row.layout.key or 0])
+        summary.notes += source.notes()
+        if summary.rows and not findings.faults and len(summary.layouts) < _LAYOUTS:
+            check_all_were_found(summary.layouts, options)
+    except Fault as fault:
+        findings.add_fault(fault)
+    findings.find_repeated_keys()
+    return summary

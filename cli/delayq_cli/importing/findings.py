@@ -1,0 +1,77 @@
+"""The faults and keys of a file. They are kept on disk, since there may be millions of either."""
+
+import re
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+
+from delayq.errors import shown
+from delayq_cli.importing.faults import Fault
+
+_SHOWN_OF_A_KIND = 10
+_SHOWN = 100
+_PARTICULARS = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\d+|\b[A-Z][a-z]+""")
+
+
+class Findings:
+    def __init__(self) -> None:
+        # With no name, SQLite makes a temporary file when its cache of about 2 MB is full, and removes it by itself.
+        self._database = sqlite3.connect("")
+        self._database.executescript(
+            """PRAGMA journal_mode = OFF;
+            CREATE TABLE faults (line INTEGER, kind TEXT, text TEXT);
+            CREATE TABLE keys (key TEXT, line INTEGER, name TEXT);"""
+        )
+        self._keys: list[tuple[str, int, str]] = []
+        self.faults = 0
+
+    def clear(self) -> None:
+        self._database.executescript("DELETE FROM faults; DELETE FROM keys;")
+        self._keys.clear()
+        self.faults = 0
+
+    def close(self) -> None:
+        self._database.close()
+
+    def add_fault(self, fault: Fault) -> None:
+        self.faults += 1
+        column = fault.column if isinstance(fault.column, str) else ""
+        kind = f"{column!r} {_PARTICULARS.sub('', fault.problem)}"
+        self._database.execute("INSERT INTO faults VALUES (?, ?, ?)", (fault.line, kind, str(fault)))
+
+    def add_key(self, key: str, line: int, column: str) -> None:
+        self._keys.append((key, line, column))
+        if len(self._keys) >= 1000:
+            self._store_keys()
+
+    def _store_keys(self) -> None:
+        self._database.executemany("INSERT INTO keys VALUES (?, ?, ?)", self._keys)
+        self._keys.clear()
+
+    def find_repeated_keys(self) -> None:
+        """The queue would keep one row of each key, and drop the others without a word."""
+        self._store_keys()
+        previous, first = None, 0
+        for key, line, column in self._database.execute("SELECT key, line, name FROM keys ORDER BY key, line"):
+            if key != previous:
+                previous, first = key, line
+                continue
+            problem = (
+                f"{shown(key)} is also the key on line {first}, and a key names one message; "
+                "pass --on-conflict keep for the first of them, or --on-conflict replace for the last"
+            )
+            self.add_fault(Fault(line, problem, column))
+
+    def report(self, *, everything: bool) -> Iterator[str]:
+        """In the file's order. One fault in every row must not hide another that is rare."""
+        kinds: Counter[str] = Counter()
+        for kind, text in self._database.execute("SELECT kind, text FROM faults ORDER BY line, rowid"):
+            if everything:
+                yield text
+            elif kinds[kind] < _SHOWN_OF_A_KIND and kinds.total() < _SHOWN:
+                kinds[kind] += 1
+                yield text
+            elif kinds.total() == _SHOWN:
+                break
+        if not everything and self.faults > kinds.total():
+            yield f"… and {self.faults - kinds.total():,} more; --all-faults lists every one"

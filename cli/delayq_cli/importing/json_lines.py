@@ -1,0 +1,86 @@
+"""Rows of a JSON Lines file. Values stay as they were written, so no number loses a digit on its way into a body."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import lru_cache, partial
+
+import msgspec
+
+from delayq.errors import shown
+from delayq_cli.importing.columns import Layout, lay_out
+from delayq_cli.importing.faults import BadValueError, Fault
+from delayq_cli.importing.options import Options
+from delayq_cli.importing.text import UNREADABLE, Text
+
+_decode = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_ONE_A_LINE = "each line must be one JSON object; `jq -c '.[]'` makes such lines of an array, and `jq -c .` of objects"
+
+
+class JsonLines:
+    json = True
+    kind = "JSON Lines"
+
+    def __init__(self, text: Text, options: Options) -> None:
+        self._text = text
+        self._lay_out = lru_cache(maxsize=256)(partial(lay_out, options=options, json=True))
+
+    def notes(self) -> Iterator[str]:
+        return iter(())
+
+    def __iter__(self) -> Iterator[tuple[int, Layout, list[str]] | Fault]:
+        """Each cell is a JSON text."""
+        started = False
+        first_with: dict[bool, int] = {}  # The first line that has a body, and the first that is one.
+        for line, text in enumerate(self._text, 1):
+            stripped = text.strip()
+            if not stripped:
+                continue
+            if not started and (stripped.startswith("[") or stripped == "{"):
+                raise Fault(line, _ONE_A_LINE)  # Every other line would be at fault too, for the same reason.
+            started = True
+            if UNREADABLE in text:
+                yield Fault(line, self._text.unreadable, text.index(UNREADABLE) + 1)
+                continue
+            try:
+                values = _decode(stripped)
+                names, cells = tuple(values), [str(value, "utf-8") for value in values.values()]
+                _check_names_are_unique(stripped, names, cells)
+                layout = self._lay_out(names)
+                first_with.setdefault(layout.body is not None, line)
+                if first_with[layout.body is not None] > min(first_with.values()):
+                    has, other = ("no body", "has one") if layout.body is None else ("a body", "has none")
+                    raise BadValueError(f"has {has}, but line {min(first_with.values())} {other}; make them alike")
+                yield line, layout, cells
+            except (msgspec.DecodeError, RecursionError) as error:
+                yield _syntax_fault(line, text.rstrip(), error)
+            except BadValueError as error:
+                yield Fault(line, str(error))
+
+
+def _check_names_are_unique(text: str, names: tuple[str, ...], cells: list[str]) -> None:
+    """The decoder keeps the last of two fields with one name. Only a line with a colon to spare can have two."""
+    if text.count(":") > len(names) + "".join(cells).count(":"):
+        seen = set()
+        for name, _ in json.loads(text, object_pairs_hook=list, parse_int=str):
+            if name in seen:
+                raise BadValueError(f"has the field {shown(name)} twice; remove one")
+            seen.add(name)
+
+
+def _syntax_fault(line: int, text: str, error: Exception) -> Fault:
+    if isinstance(error, RecursionError):
+        return Fault(line, "is nested too deeply")
+    if text.lstrip().startswith(("#", "//", "```")):
+        return Fault(line, "is not JSON, which has no comments; remove the line", 1)
+    constants: list[str] = []
+    try:
+        value = json.loads(text, parse_int=str, parse_constant=constants.append)  # Slower, but it knows the column.
+    except json.JSONDecodeError as placed:
+        return Fault(line, f"is not JSON: {placed.msg.lower().removesuffix(' at')}", placed.colno)
+    except RecursionError:
+        return Fault(line, "is nested too deeply")
+    if constants:
+        column = re.sub(r'"(?:\\.|[^"\\])*"', lambda string: " " * len(string[0]), text).index(constants[0]) + 1
+        return Fault(line, f"is not JSON, which has no {constants[0]}; write null or a string", column)
+    return Fault(line, f"is not JSON: {error}" if isinstance(value, dict) else _ONE_A_LINE)

@@ -1,0 +1,194 @@
+"""A row as a message of the API's batch. Whatever the API would refuse is refused here, before anything is sent."""
+
+import base64
+import re
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+
+from delayq.errors import InvalidError, shown
+from delayq.times import SECOND, TEN_YEARS, format_instant, parse_duration, parse_instant
+from delayq_cli.importing.columns import Layout
+from delayq_cli.importing.due import DueTimes
+from delayq_cli.importing.faults import BadValueError, Fault
+from delayq_cli.importing.options import Options
+
+MAX_BODY = 1 << 20
+MAX_NAME = 512
+_Y2K = parse_instant("", "2000-01-01T00:00Z")
+_WHOLE = re.compile(r"([-+]?\d{1,9})(?:[.,]0{1,2})?", re.ASCII)  # pandas writes 5.0 in a column that has gaps.
+_ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d\d", re.ASCII)
+_ERROR_CELLS = frozenset(("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"))
+_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(?: *;[ -~]{0,150})?", re.ASCII)
+_encode = msgspec.json.Encoder().encode
+_as_json = msgspec.json.Decoder(msgspec.Raw).decode
+_as_text = msgspec.json.Decoder(str).decode
+T = TypeVar("T")
+
+
+class Message(msgspec.Struct, omit_defaults=True, rename="camel"):
+    at: str | None = None
+    delay: str | None = None
+    key: str | None = None
+    group: str | None = None
+    priority: int | None = None
+    ttl: str | None = None
+    on_conflict: str | None = None
+    content_type: str | None = None
+    body: msgspec.Raw | msgspec.UnsetType = msgspec.UNSET
+    body_base64: str | None = None
+
+
+class Row(msgspec.Struct):
+    line: int
+    layout: Layout
+    message: Message
+
+
+class Builder:
+    def __init__(self, options: Options, *, json: bool) -> None:
+        if options.delay is not None:
+            parse_duration("--delay", options.delay)
+        if options.content_type is not None and not _MEDIA_TYPE.fullmatch(options.content_type):
+            raise InvalidError("--content-type", f"{shown(options.content_type)} is not a type like text/plain")
+        self._options = options
+        self._json = json
+        self._media_type = (options.content_type or "application/json").partition(";")[0].strip().lower()
+        self._json_body = self._media_type.endswith(("/json", "+json"))
+        self._times = DueTimes(options)
+        self._latest = int(time.time() * SECOND) + TEN_YEARS
+
+    def build(self, line: int, layout: Layout, cells: list[str]) -> Row | list[Fault]:
+        faults: list[Fault] = []
+
+        def cell(read: Callable[[str], T], *positions: int | None) -> T | None:
+            if positions[0] is None:
+                return None
+            text = cells[positions[0]]
+            try:
+                text = " ".join([self._text(cells[at]) for at in positions if at is not None]).strip()
+                return read(text) if text else None
+            except BadValueError as error:
+                faults.append(Fault(line, f"{shown(text)} {error}", layout.names[positions[0]]))
+            except InvalidError as error:
+                faults.append(Fault(line, error.problem, layout.names[positions[0]]))
+            return None
+
+        at = cell(self._at, *layout.at) if layout.at else None
+        delay = cell(_duration, layout.delay) or self._options.delay
+        if not faults and (at is None) == (delay is None):
+            problem = "is empty, and every row needs a due time" if at is None else "has a delay too; keep one of them"
+            faults.append(Fault(line, problem, layout.names[layout.at[0] if layout.at else layout.delay or 0]))
+        key = cell(_name, layout.key)
+        message = Message(
+            at,
+            delay,
+            key,
+            cell(_name, layout.group),
+            cell(_priority, layout.priority),
+            cell(_ttl, layout.ttl),
+            self._options.on_conflict if key else None,
+            self._options.content_type,
+        )
+        try:
+            self._add_body(message, layout, cells)
+        except BadValueError as error:
+            position = layout.body
+            if position is None and layout.fields:
+                position = max((at for _, at in layout.fields), key=lambda at: len(cells[at]))
+            faults.append(Fault(line, str(error), None if position is None else layout.names[position]))
+        return faults or Row(line, layout, message)
+
+    def _text(self, cell: str) -> str:
+        if not self._json:
+            return _plain(cell)
+        if cell[0] in "[{" or cell in ("true", "false"):
+            raise BadValueError("must be a string or a number")
+        return "" if cell == "null" else _string(cell) if cell[0] == '"' else cell
+
+    def _at(self, text: str) -> str:
+        due = self._times.read(text)
+        if due > self._latest:
+            raise BadValueError("is more than the limit of 10 years away")
+        if due < _Y2K:  # What programs write for "no date" (1899, 1970, year 1) would otherwise be delivered at once.
+            raise BadValueError("is before the year 2000, so it is unlikely to be a due time")
+        return format_instant(due)
+
+    def _add_body(self, message: Message, layout: Layout, cells: list[str]) -> None:
+        if layout.body is not None and not self._json_body:
+            cell = cells[layout.body]
+            if self._json and cell[0] != '"':
+                raise BadValueError(f"must be a string, since the content type is {self._media_type}")
+            text = _string(cell) if self._json else cell
+            body = text.encode()
+            if self._media_type == self._options.content_type and self._media_type.startswith("text/"):
+                message.body = msgspec.Raw(_encode(text))
+            else:
+                message.body_base64 = base64.b64encode(body).decode()
+        else:
+            body = self._json_text(layout, cells)
+            message.body = msgspec.Raw(body)
+        if len(body) > MAX_BODY:
+            raise BadValueError(f"makes a body of {len(body):,} bytes, and the limit is 1 MiB")
+
+    def _json_text(self, layout: Layout, cells: list[str]) -> bytes:
+        if layout.body is not None:
+            return cells[layout.body].encode() if self._json else _checked_json(cells[layout.body])
+        if not self._json_body:
+            raise InvalidError("--content-type", "a body made of columns is JSON; name one column with --body-column")
+        if self._json:
+            return _encode({name: msgspec.Raw(cells[position]) for name, position in layout.fields})
+        return _encode({name: _plain(cells[position]) for name, position in layout.fields})
+
+
+def _plain(cell: str) -> str:
+    cell = cell.strip()
+    if cell[:2] == '="' and cell[-1] == '"' and cell.count('"') == 2:
+        return cell[2:-1]  # How exports stop a spreadsheet from reading 007 as a number.
+    return cell
+
+
+def _string(cell: str) -> str:
+    try:
+        return _as_text(cell)
+    except (msgspec.DecodeError, UnicodeError):
+        raise BadValueError("holds an escape that is not a character") from None
+
+
+def _checked_json(cell: str) -> bytes:
+    try:
+        return bytes(_as_json(cell.encode()))
+    except (msgspec.DecodeError, RecursionError):
+        raise BadValueError(f"{shown(cell)} is not JSON; to send it as it is, pass --content-type text/plain") from None
+
+
+def _name(text: str) -> str:
+    if "\0" in text:
+        raise BadValueError("holds a NUL character")
+    if len(text.encode()) > MAX_NAME:
+        raise BadValueError(f"is longer than the limit of {MAX_NAME} bytes")
+    if text in _ERROR_CELLS:
+        raise BadValueError("is a spreadsheet's mark for a formula that failed")
+    if _ROUNDED.fullmatch(text):
+        raise BadValueError("is a long number that a spreadsheet has rounded; format the column as text and save again")
+    return text
+
+
+def _priority(text: str) -> int:
+    match = _WHOLE.fullmatch(text.replace("\u2212", "-"))
+    if not match or not -100 <= int(match[1]) <= 100:
+        raise BadValueError("is not a whole number from -100 to 100")
+    return int(match[1])
+
+
+def _duration(text: str) -> str:
+    parse_duration("", text)
+    return text
+
+
+def _ttl(text: str) -> str:
+    if parse_duration("", text) == 0:
+        raise BadValueError("would expire the message as it falls due; leave the cell empty for the queue's own ttl")
+    return text

@@ -1,0 +1,28 @@
+"""How the user asked for a file to be read."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+DateFormat = Literal["dmy", "mdy", "ymd", "unix", "unix-ms", "excel"]
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """One field for each flag of the same name."""
+
+    at_column: tuple[str, ...] = ()
+    delay_column: str | None = None
+    key_column: str | None = None
+    group_column: str | None = None
+    priority_column: str | None = None
+    ttl_column: str | None = None
+    body_column: str | None = None
+    fields: tuple[str, ...] = ()
+    content_type: str | None = None
+    delay: str | None = None
+    on_conflict: Literal["keep", "replace"] | None = None
+    timezone: str | None = None
+    clock_change: Literal["earlier", "later"] | None = None
+    date_format: DateFormat | None = None
+    time_of_day: str | None = None
+    encoding: str | None = None

@@ -1,0 +1,165 @@
+"""One import from start to finish, and all that it says to the user."""
+
+import hashlib
+import os
+import signal
+import stat
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+import msgspec
+
+from delayq.client.transport import Transport
+from delayq.errors import DelayqError
+from delayq_cli.importing.bookmark import Bookmark, Position, open_bookmark
+from delayq_cli.importing.check import Summary, check
+from delayq_cli.importing.findings import Findings
+from delayq_cli.importing.messages import Row
+from delayq_cli.importing.options import Options
+from delayq_cli.importing.progress import progress
+from delayq_cli.importing.sending import CHANGED, Batch, batches, post_batch, send
+from delayq_cli.importing.source import Source
+from delayq_cli.reach import Target
+from delayq_cli.terminal import counted, safe
+
+_TIMEOUT = 60  # Seconds for one batch, which may be megabytes through a port-forward.
+
+
+def dry_run(path: Path, options: Options, *, as_json: bool, all_faults: bool) -> None:
+    with _open(path) as file:
+        summary = _check(file, path, options, all_faults=all_faults)
+        if as_json:
+            output = sys.stdout.buffer
+            for row in Source(file, summary.options).rows():
+                if not isinstance(row, Row):
+                    raise DelayqError(CHANGED)
+                output.write(msgspec.json.encode(row.message) + b"\n")
+            output.flush()
+        else:
+            for row in summary.examples:
+                _say(f"line {row.line}: {safe(msgspec.json.encode(row.message).decode(), 300)}")
+    _say("The file has no faults. Nothing was sent, as this is a dry run.")
+
+
+def import_file(
+    target: Target, path: Path, options: Options, *, as_json: bool, all_faults: bool, restart: bool
+) -> None:
+    # Connecting comes first, so that a mistyped queue does not cost the wait for a long check.
+    with _open(path) as file, target.connect() as connection:
+        stamp = _stamp(file)
+        digest = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
+        digest.update(repr(options).encode())
+        destination = f"{connection.name} at {connection.place}"
+        with open_bookmark(path, destination, digest.hexdigest(), restart=restart) as bookmark:
+            summary = _check(file, path, options, all_faults=all_faults)
+            earlier = bookmark.position.stored
+            if earlier or bookmark.position.in_doubt:
+                _say(f"Resuming after {counted(earlier)} that an earlier run stored.")
+                _say_doubt(bookmark.position, summary)
+            api = Transport(connection.url, f"/v1/queues/{connection.name.name}", _TIMEOUT)
+            outcomes = _send(api, _unchanged(file, stamp, summary, earlier), bookmark, summary)
+            bookmark.remove()
+    counts = {outcome: outcomes.get(outcome, 0) for outcome in ("created", "replaced", "duplicate")}
+    if as_json:
+        click.echo(msgspec.json.encode({"messages": summary.rows, **counts, "earlier": earlier}))
+        return
+    click.echo(f"Scheduled {counted(counts['created'] + counts['replaced'])} in {connection.name}.")
+    if counts["replaced"]:
+        click.echo(f"Of those, {counts['replaced']:,} took the place of a message with the same key.")
+    if counts["duplicate"]:
+        click.echo(f"Left out {counted(counts['duplicate'], 'row')} whose key the queue already holds.")
+
+
+def _say(line: str) -> None:
+    click.echo(safe(line), err=True)
+
+
+def _open(path: Path) -> BinaryIO:
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise DelayqError(f"{path} is not a regular file; it is read twice, so save a pipe's output first")
+        return path.open("rb")
+    except OSError as error:
+        raise DelayqError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _stamp(file: BinaryIO) -> tuple[int, int]:
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns
+
+
+def _check(file: BinaryIO, path: Path, options: Options, *, all_faults: bool) -> Summary:
+    size = _stamp(file)[0]
+    with closing(Findings()) as findings:
+        with progress("Checking", size) as reach:
+            summary = check(file, options, findings, lambda: reach(file.tell()))
+            reach(size)
+        for line in findings.report(everything=all_faults):
+            _say(line)
+        if findings.faults:
+            raise DelayqError(f"{path} has {counted(findings.faults, 'fault')}, so nothing was sent")
+    for line in summary.describe():
+        _say(line)
+    return summary
+
+
+def _unchanged(file: BinaryIO, stamp: tuple[int, int], summary: Summary, skip: int) -> Iterator[Batch]:
+    """Only rows that were checked may be sent."""
+    for batch in batches(Source(file, summary.options).rows(skip)):
+        if _stamp(file) != stamp:
+            raise DelayqError(CHANGED)
+        yield batch
+    if _stamp(file) != stamp:
+        raise DelayqError(CHANGED)
+
+
+def _send(api: Transport, pending: Iterator[Batch], bookmark: Bookmark, summary: Summary) -> dict[str, int]:
+    try:
+        with _gentle_stop() as stop, progress("Sending ", summary.rows, bookmark.position.stored) as reach:
+            outcomes = send(
+                pending, lambda batch: post_batch(api, batch, stop.is_set), bookmark, stopping=stop.is_set, reach=reach
+            )
+    except DelayqError:
+        _say_stopped(bookmark.position, summary)
+        raise
+    if bookmark.position.stored < summary.rows:
+        _say_stopped(bookmark.position, summary)
+        raise click.exceptions.Exit(128 + signal.SIGINT)
+    return outcomes
+
+
+@contextmanager
+def _gentle_stop() -> Iterator[threading.Event]:
+    """The first signal lets the open batch finish, and a second ends the process at once."""
+    stop = threading.Event()
+    numbers = (signal.SIGINT, signal.SIGTERM)
+
+    def on_signal(*_: object) -> None:
+        stop.set()
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+    before = [signal.signal(number, on_signal) for number in numbers]
+    try:
+        yield stop
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+def _say_stopped(position: Position, summary: Summary) -> None:
+    _say(f"Stopped with {position.stored:,} of {counted(summary.rows)} stored. Run the same command again to go on.")
+    _say_doubt(position, summary)
+
+
+def _say_doubt(position: Position, summary: Summary) -> None:
+    if position.in_doubt:
+        repeating = (
+            "Those with no key may repeat" if summary.keyless else "None repeats unless it was delivered by then"
+        )
+        _say(f"The next {counted(position.in_doubt, 'row')} may be stored too, and will be sent again. {repeating}.")

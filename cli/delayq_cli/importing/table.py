@@ -1,0 +1,134 @@
+"""Rows of a CSV file. The header, wherever it is, also shows which character parts the cells."""
+
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from delayq.errors import DelayqError, shown
+from delayq_cli.importing.columns import Layout, header_likeness, lay_out, looks_like_data, loose
+from delayq_cli.importing.faults import BadValueError, Fault
+from delayq_cli.importing.options import Options
+from delayq_cli.importing.text import MAX_LINE, UNREADABLE, Text
+from delayq_cli.terminal import counted
+
+_DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+_HEADER_WITHIN = 100  # Lines.
+_LONGEST_HEADER = 1 << 16
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    line: int
+    last_line: int
+    delimiter: str
+    names: tuple[str, ...]
+
+
+def find_header(lines: list[str], options: Options) -> Header:
+    """A title above the header may hold a word that we look for, so the best line is taken, and not the first."""
+    best: tuple[tuple[int, int], Header] | None = None
+    for delimiter in _DELIMITERS:
+        for start in range(len(lines)):
+            reader = csv.reader(lines[start : start + 5], delimiter=delimiter, skipinitialspace=True)
+            names = [cell.strip() for cell in next(reader, [])]
+            while names and not names[-1]:
+                names.pop()
+            if not names:
+                continue
+            likeness = 2 * header_likeness(names, options) - any(map(looks_like_data, names))
+            score = (likeness, sum(map(bool, names)))
+            if best is None or score > best[0]:
+                best = (score, Header(start + 1, start + reader.line_num, delimiter, tuple(names)))
+    if best is None:
+        raise DelayqError("the file is empty")
+    if best[0][0] < 0:
+        raise Fault(best[1].line, "looks like data; the file needs a header row that names its columns")
+    return best[1]
+
+
+class Table:
+    json = False
+
+    def __init__(self, text: Text, options: Options) -> None:
+        csv.field_size_limit(MAX_LINE)
+        top = [line[:_LONGEST_HEADER] for line in islice(text, _HEADER_WITHIN)]
+        self._text = text
+        self._header = header = find_header(top, options)
+        if any(UNREADABLE in name for name in header.names):
+            raise Fault(header.line, text.unreadable)
+        try:
+            self._layout = lay_out(header.names, options, json=False)
+        except BadValueError as error:
+            raise Fault(header.line, str(error)) from None
+        self._above = [line.strip() for line in top[: header.line - 1] if line.strip(header.delimiter + ' \t\n"')]
+        self._unnamed: set[int] = set()
+        self._short = self._first_short = 0
+        self.kind = f"CSV with {_DELIMITERS[header.delimiter]}"
+
+    def notes(self) -> Iterator[str]:
+        if self._above:
+            lines, first = counted(len(self._above), "line"), shown(self._above[0])
+            yield f"The header is on line {self._header.line}. Left out above it: {lines}, starting {first}."
+        for position in sorted(self._unnamed):
+            yield f"Column {position + 1} has no name in the header, so it is left out."
+        if self._short:
+            rows = counted(self._short, "row")
+            yield f"Cells missing from the end of {rows} count as empty; the first is on line {self._first_short}."
+
+    def __iter__(self) -> Iterator[tuple[int, Layout, list[str]] | Fault]:
+        header, layout, width = self._header, self._layout, len(self._header.names)
+        lines = islice(self._text, header.last_line, None)
+        reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+        unnamed = [position for position, name in enumerate(header.names) if not name]
+        while True:
+            line = header.last_line + reader.line_num + 1
+            try:
+                cells = next(reader, None)
+            except csv.Error as error:
+                yield Fault(line, _quoting_fault(error, spans=header.last_line + reader.line_num > line))
+                continue
+            if cells is None:
+                return
+            whole = "".join(cells)
+            if not whole.strip() or self._repeats_header(cells, whole):
+                continue
+            if len(cells) != width and (fault := self._fit(line, cells)):
+                yield fault
+            elif UNREADABLE in whole:
+                position = next(position for position, cell in enumerate(cells) if UNREADABLE in cell)
+                yield Fault(line, self._text.unreadable, header.names[position] or position + 1)
+            else:
+                self._unnamed.update(position for position in unnamed if cells[position].strip())
+                yield line, layout, cells
+
+    def _repeats_header(self, cells: list[str], whole: str) -> bool:
+        """As in files that were joined, or printed page by page."""
+        names = self._header.names
+        if cells[0].strip().lower() != names[0].lower():
+            return False
+        return loose(whole) == loose("".join(names))
+
+    def _fit(self, line: int, cells: list[str]) -> Fault | None:
+        width = len(self._header.names)
+        for position in range(width, len(cells)):
+            if cells[position].strip():
+                problem = (
+                    f"{shown(cells[position])} lies past the header's {counted(width, 'column')}; "
+                    f"put a value that holds {shown(self._header.delimiter)} in double quotes"
+                )
+                return Fault(line, problem, position + 1)
+        if len(cells) < width:
+            if self._text.ends_in_mid_line:
+                problem = "is missing, and the file ends here; it seems to be cut short"
+                return Fault(line, problem, self._header.names[len(cells)] or len(cells) + 1)
+            self._short += 1
+            self._first_short = self._first_short or line
+            cells += [""] * (width - len(cells))
+        return None
+
+
+def _quoting_fault(error: csv.Error, *, spans: bool) -> str:
+    if "expected after" in str(error) and not spans:
+        return 'has text after a closing quote; inside quotes, write a quote twice ("") and not as \\"'
+    return "opens a quote that is not closed"
