@@ -122,6 +122,8 @@ def _object(info: inspect.StructType) -> Schema:
     if info.cls is Retry:
         # The margin absorbs the rounding of doubles: 1.1h is not longer than 66m.
         rule = f"{_milliseconds('self.minBackoff')} <= {_milliseconds('self.maxBackoff')} + 0.001"
+        # The default, {}, is checked before the defaults within it are filled in.
+        rule = f"!has(self.minBackoff) || !has(self.maxBackoff) || {rule}"
         schema |= _rule(rule, "minBackoff must not be longer than maxBackoff")
     return schema
 

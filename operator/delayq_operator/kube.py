@@ -88,6 +88,14 @@ class Kube:
     async def create(self, kind: Kind, body: Object) -> Object:
         return await self._call("POST", f"{kind.path(body['metadata'].get('namespace'))}?fieldManager={MANAGER}", body)
 
+    async def validate(self, kind: Kind, body: Object) -> None:
+        """Raise unless the object could be created, were its name free. The API server tests the name last."""
+        try:
+            await self._call("POST", f"{kind.path(body['metadata'].get('namespace'))}?dryRun=All", body)
+        except KubeError as error:
+            if error.status != 409:
+                raise
+
     async def replace(self, kind: Kind, body: Object) -> Object:
         return await self._call("PUT", f"{_path_of(kind, body)}?fieldManager={MANAGER}", body)
 

@@ -1,12 +1,16 @@
 """The status of a DelayedQueue, and the plain functions that decide its conditions and events."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
 from delayq.spec import Mode
+
+if TYPE_CHECKING:
+    from delayq.message import Counts
 
 _LONGEST_MESSAGE = 1000  # An event holds 1,024 characters, and part of a message may come from a tenant's server.
 
@@ -70,6 +74,23 @@ STARTING = "SchedulerStarting"
 
 def read_status(resource: dict[str, Any]) -> Status:
     return msgspec.convert(resource.get("status") or {}, Status)
+
+
+def timestamp(moment: datetime) -> str:
+    """Of a time in UTC. These sort as the times do."""
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def with_counts(status: Status, counts: "Counts") -> Status:
+    return msgspec.structs.replace(
+        status,
+        scheduled=counts.scheduled,
+        pending=counts.pending,
+        in_flight=counts.in_flight,
+        dead=counts.dead,
+        estimated=tuple(counts.estimated),
+        lag_seconds=round(float(counts.lag_seconds), 1),
+    )
 
 
 def status_patch(old: Status, new: Status) -> dict[str, Any]:

@@ -251,19 +251,19 @@ spec:
                       message: must be a duration from 0s to 10 years, written like 500ms, 90s, 1h30m, 7d or PT5M
                     default: 1h
                 x-kubernetes-validations:
-                - rule: double('0' + self.minBackoff.replace(',', '.').find('(?i)[0-9.]+w').find('[0-9]+([.][0-9]+)?'))
-                    * 604800000.0 + double('0' + self.minBackoff.replace(',', '.').find('(?i)[0-9.]+d').find('[0-9]+([.][0-9]+)?'))
-                    * 86400000.0 + double('0' + self.minBackoff.replace(',', '.').find('(?i)[0-9.]+h').find('[0-9]+([.][0-9]+)?'))
-                    * 3600000.0 + double('0' + self.minBackoff.replace(',', '.').find('(?i)[0-9.]+m([^s]|$)').find('[0-9]+([.][0-9]+)?'))
-                    * 60000.0 + double('0' + self.minBackoff.replace(',', '.').find('(?i)[0-9.]+s').find('[0-9]+([.][0-9]+)?'))
-                    * 1000.0 + double('0' + self.minBackoff.replace(',', '.').find('(?i)[0-9.]+ms').find('[0-9]+([.][0-9]+)?'))
-                    * 1.0 <= double('0' + self.maxBackoff.replace(',', '.').find('(?i)[0-9.]+w').find('[0-9]+([.][0-9]+)?'))
-                    * 604800000.0 + double('0' + self.maxBackoff.replace(',', '.').find('(?i)[0-9.]+d').find('[0-9]+([.][0-9]+)?'))
-                    * 86400000.0 + double('0' + self.maxBackoff.replace(',', '.').find('(?i)[0-9.]+h').find('[0-9]+([.][0-9]+)?'))
-                    * 3600000.0 + double('0' + self.maxBackoff.replace(',', '.').find('(?i)[0-9.]+m([^s]|$)').find('[0-9]+([.][0-9]+)?'))
-                    * 60000.0 + double('0' + self.maxBackoff.replace(',', '.').find('(?i)[0-9.]+s').find('[0-9]+([.][0-9]+)?'))
-                    * 1000.0 + double('0' + self.maxBackoff.replace(',', '.').find('(?i)[0-9.]+ms').find('[0-9]+([.][0-9]+)?'))
-                    * 1.0 + 0.001
+                - rule: '!has(self.minBackoff) || !has(self.maxBackoff) || double(''0'' + self.minBackoff.replace('','',
+                    ''.'').find(''(?i)[0-9.]+w'').find(''[0-9]+([.][0-9]+)?'')) * 604800000.0 + double(''0'' + self.minBackoff.replace('','',
+                    ''.'').find(''(?i)[0-9.]+d'').find(''[0-9]+([.][0-9]+)?'')) * 86400000.0 + double(''0'' + self.minBackoff.replace('','',
+                    ''.'').find(''(?i)[0-9.]+h'').find(''[0-9]+([.][0-9]+)?'')) * 3600000.0 + double(''0'' + self.minBackoff.replace('','',
+                    ''.'').find(''(?i)[0-9.]+m([^s]|$)'').find(''[0-9]+([.][0-9]+)?'')) * 60000.0 + double(''0'' + self.minBackoff.replace('','',
+                    ''.'').find(''(?i)[0-9.]+s'').find(''[0-9]+([.][0-9]+)?'')) * 1000.0 + double(''0'' + self.minBackoff.replace('','',
+                    ''.'').find(''(?i)[0-9.]+ms'').find(''[0-9]+([.][0-9]+)?'')) * 1.0 <= double(''0'' + self.maxBackoff.replace('','',
+                    ''.'').find(''(?i)[0-9.]+w'').find(''[0-9]+([.][0-9]+)?'')) * 604800000.0 + double(''0'' + self.maxBackoff.replace('','',
+                    ''.'').find(''(?i)[0-9.]+d'').find(''[0-9]+([.][0-9]+)?'')) * 86400000.0 + double(''0'' + self.maxBackoff.replace('','',
+                    ''.'').find(''(?i)[0-9.]+h'').find(''[0-9]+([.][0-9]+)?'')) * 3600000.0 + double(''0'' + self.maxBackoff.replace('','',
+                    ''.'').find(''(?i)[0-9.]+m([^s]|$)'').find(''[0-9]+([.][0-9]+)?'')) * 60000.0 + double(''0'' + self.maxBackoff.replace('','',
+                    ''.'').find(''(?i)[0-9.]+s'').find(''[0-9]+([.][0-9]+)?'')) * 1000.0 + double(''0'' + self.maxBackoff.replace('','',
+                    ''.'').find(''(?i)[0-9.]+ms'').find(''[0-9]+([.][0-9]+)?'')) * 1.0 + 0.001'
                   message: minBackoff must not be longer than maxBackoff
                 default: {}
               deadLetter:

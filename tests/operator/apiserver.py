@@ -1,0 +1,157 @@
+"""A real Kubernetes API server on loopback, with no controllers and no node. It starts in seconds, and runs no pods."""
+
+import json
+import secrets
+import ssl
+import subprocess
+import urllib.error
+import urllib.request
+
+import yaml
+
+from delayq_cli.servers import Child, free_port
+from delayq_operator.kube import Kind
+from tests.support.processes import ROOT
+from tests.support.programs import program
+from tests.support.waiting import eventually
+
+NAMESPACE = Kind("v1", "Namespace", "namespaces")
+DEFINITION = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+
+# Everything that the operator asks for, so that tests can tell what it reads and writes.
+_AUDIT = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["ResponseStarted", "ResponseComplete"],
+    "rules": [{"level": "Metadata", "users": ["operator"]}],
+}
+
+
+class RefusedError(AssertionError):
+    pass
+
+
+class ApiServer:
+    def __init__(self, folder):
+        self.folder = folder
+        self.port = free_port()
+        self._tokens = {user: secrets.token_hex(16) for user in ("admin", "operator")}
+        (folder / "tokens.csv").write_text(
+            f"{self._tokens['admin']},admin,admin,system:masters\n{self._tokens['operator']},operator,operator\n"
+        )
+        (folder / "audit.yaml").write_text(json.dumps(_AUDIT))
+        request = "req -x509 -newkey rsa:2048 -nodes -keyout api.key -out api.crt -subj /CN=kubernetes"
+        names = ["-addext", "subjectAltName=IP:127.0.0.1"]
+        subprocess.run(["openssl", *request.split(), *names], cwd=folder, check=True, capture_output=True)
+        tls = ssl.create_default_context(cafile=folder / "api.crt")
+        self._opener = urllib.request.build_opener(
+            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
+        )
+        self._store, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+        self._etcd = Child(
+            [
+                program("etcd"),
+                "--unsafe-no-fsync",
+                f"--listen-client-urls={self._store}",
+                f"--advertise-client-urls={self._store}",
+                f"--listen-peer-urls={peer}",
+                f"--initial-advertise-peer-urls={peer}",
+                f"--initial-cluster=default={peer}",
+            ],
+            folder / "etcd.log",
+            cwd=folder,
+        )
+        self.start()
+        self.create(DEFINITION, yaml.safe_load((ROOT / "crds/delayedqueues.yaml").read_text()))
+        eventually(lambda: self.call("GET", "/apis/delayq.dev/v1alpha1/delayedqueues"))
+
+    def start(self):
+        flags = {
+            "etcd-servers": self._store,
+            "bind-address": "127.0.0.1",
+            "advertise-address": "127.0.0.1",
+            "endpoint-reconciler-type": "none",
+            "secure-port": self.port,
+            "service-cluster-ip-range": "10.96.0.0/16",
+            "tls-cert-file": "api.crt",
+            "tls-private-key-file": "api.key",
+            "token-auth-file": "tokens.csv",
+            "authorization-mode": "RBAC",
+            "service-account-issuer": "https://kubernetes.default.svc",
+            "service-account-key-file": "api.key",
+            "service-account-signing-key-file": "api.key",
+            "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",
+            "audit-policy-file": "audit.yaml",
+            "audit-log-path": "audit.jsonl",
+        }
+        command = [program("kube-apiserver"), *(f"--{flag}={value}" for flag, value in flags.items())]
+        self.process = Child(command, self.folder / "kube-apiserver.log", cwd=self.folder)
+        self.process.wait_until(self._ready, timeout=150)
+
+    def _ready(self):
+        try:
+            return self.call("GET", "/readyz") == b"ok"
+        except (OSError, RefusedError):
+            return False
+
+    def close(self):
+        self.process.kill()
+        self._etcd.kill()
+
+    def kubeconfig(self, port=None):
+        """The operator's. It may do only what a test grants to the user `operator`."""
+        server = {"server": f"https://127.0.0.1:{port or self.port}", "certificate-authority": "api.crt"}
+        document = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "test", "cluster": server}],
+            "users": [{"name": "test", "user": {"token": self._tokens["operator"]}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "current-context": "test",
+        }
+        path = self.folder / f"kubeconfig-{port or self.port}"
+        path.write_text(json.dumps(document))
+        return path
+
+    def audit(self):
+        """The operator's requests so far, as (verb, resource, namespace)."""
+        lines = (self.folder / "audit.jsonl").read_text().split("\n")[:-1]
+        entries = [entry for entry in map(json.loads, lines) if "objectRef" in entry]
+        return [(each["verb"], each["objectRef"]["resource"], each["objectRef"].get("namespace")) for each in entries]
+
+    def call(self, method, path, body=None, **headers):
+        request = urllib.request.Request(
+            f"https://127.0.0.1:{self.port}{path}",
+            data=None if body is None else json.dumps(body).encode(),
+            method=method,
+            headers={"Authorization": f"Bearer {self._tokens['admin']}", "Content-Type": "application/json", **headers},
+        )
+        try:
+            with self._opener.open(request, timeout=60) as response:
+                return json.load(response) if "json" in response.headers["Content-Type"] else response.read()
+        except urllib.error.HTTPError as error:
+            with error:
+                raise RefusedError(f"{error.code}: {error.read().decode()}") from None
+
+    def create(self, kind, body, query=""):
+        """Unknown fields are refused, as kubectl asks."""
+        path = f"{kind.path(body['metadata'].get('namespace'))}?fieldValidation=Strict{query}"
+        return self.call("POST", path, {"apiVersion": kind.api_version, "kind": kind.kind, **body})
+
+    def get(self, kind, namespace, name):
+        try:
+            return self.call("GET", kind.path(namespace, name))
+        except RefusedError as error:
+            if str(error).startswith("404"):
+                return None
+            raise
+
+    def list(self, kind, namespace):
+        return self.call("GET", kind.path(namespace))["items"]
+
+    def patch(self, kind, namespace, name, patch, part=""):
+        style = f"application/{'json' if isinstance(patch, list) else 'merge'}-patch+json"
+        return self.call("PATCH", kind.path(namespace, name) + part, patch, **{"Content-Type": style})
+
+    def delete(self, kind, namespace, name):
+        self.call("DELETE", kind.path(namespace, name))
