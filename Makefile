@@ -35,6 +35,7 @@ format: .venv/.dev ## Mend what the linter can
 
 generate: .venv/.dev ## Write the files that are generated from the code
 	$(BIN)/python -m delayq_operator.generate
+	$(BIN)/python -m delayq_operator.webhook.reference
 
 lock: .venv/.dev ## Pin the dependencies in pyproject.toml; ARGS=--upgrade renews the pins
 	$(COMPILE) pyproject.toml -o requirements.txt $(ARGS)

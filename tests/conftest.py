@@ -13,6 +13,7 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support.app import App  # noqa: E402
 from tests.support.processes import Processes  # noqa: E402
 from tests.support.servers import POSTGRES_SETTINGS, Queue, fresh_namespace  # noqa: E402
+from tests.support.waiting import eventually  # noqa: E402
 
 _LOGS = pytest.StashKey[list]()
 
@@ -93,6 +94,29 @@ def processes(tmp_path_factory, logs):
     logs.append(started.folder)
     yield started
     started.close()
+
+
+@pytest.fixture(scope="session")
+def _shared_sidecar(postgres, tmp_path_factory):
+    started = Processes(tmp_path_factory.mktemp("processes"))
+    queue = Queue(QueueName(fresh_namespace(), "jobs"), {}, postgres.url)
+    started.scheduler(queue, wait=False)
+    yield started.sidecar(queue)
+    started.close()
+
+
+@pytest.fixture
+def shared_sidecar(_shared_sidecar, logs):
+    """A pulling sidecar of an empty queue `jobs`. It saves the start of a process, for tests of the API's callers."""
+    logs.append(_shared_sidecar.log.parent)
+    yield _shared_sidecar
+
+    def emptied():
+        for state in ("scheduled", "pending", "inFlight", "dead"):
+            _shared_sidecar.api.post("/purge", {"state": state, "all": True}).expect(200)
+        return _shared_sidecar.api.is_empty()
+
+    eventually(emptied)
 
 
 @pytest.fixture

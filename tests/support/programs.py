@@ -1,10 +1,16 @@
 """The other programs that tests run. `python -m tests.support.programs` installs them all."""
 
+import subprocess
 import sys
 from functools import cache
 
 from delayq_cli.servers import ServerError, find_postgres, find_redis
 from delayq_cli.servers.programs import Program, locate, major_version
+
+
+def _has_url_query(curl):
+    return b"--url-query" in subprocess.run([curl, "--help", "all"], capture_output=True).stdout
+
 
 PROGRAMS = {
     "actionlint": Program("actionlint", ("actionlint",), conda="actionlint"),
@@ -14,7 +20,7 @@ PROGRAMS = {
         apt="chromium",
         folders=("/Applications/Google Chrome.app/Contents/MacOS",),
     ),
-    "curl": Program("curl", ("curl",), conda="curl", apt="curl"),
+    "curl": Program("curl 7.87 or later", ("curl",), conda="curl", apt="curl", suits=_has_url_query),
     "etcd": Program("etcd", ("etcd",), conda="etcd", apt="etcd-server"),
     "faketime": Program("faketime", ("faketime",), apt="faketime"),
     "helm": Program("Helm", ("helm",), conda="kubernetes-helm"),

@@ -1,0 +1,114 @@
+"""What the commands print: tables for people, and the API's own documents for scripts."""
+
+import json
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from delayq.client.values import is_json
+from delayq.times import format_duration
+from delayq_cli.terminal import safe, table
+
+Document = Mapping[str, Any]
+
+output_option = click.option(
+    "-o",
+    "--output",
+    "as_json",
+    type=click.Choice(["table", "json"]),
+    default="table",
+    callback=lambda _context, _parameter, value: value == "json",
+    help="With json, print the API's own document.",
+)
+
+_HELD_BACK = {
+    "paused": "the queue is paused",
+    "group": "it waits for earlier messages of its group",
+    "concurrency": "the queue is at its concurrency limit",
+    "rate": "the queue is at its rate limit",
+}
+
+
+def print_json(document: bytes) -> None:
+    """Byte for byte into a pipe. A terminal gets the same value, with nothing in it that a terminal would obey."""
+    if sys.stdout.isatty():
+        text = document.decode(errors="replace").replace("\r", " ")
+        click.echo(re.sub(r"[^\t\n -~]", lambda c: c[0] if safe(c[0]) == c[0] else json.dumps(c[0])[1:-1], text))
+    else:
+        click.echo(document)
+
+
+def span(seconds: float) -> str:
+    """A duration in its two largest units."""
+    milliseconds = round(seconds * 1000) if seconds < 1 else round(seconds) * 1000
+    return "".join(re.findall(r"\d+\D+", format_duration(milliseconds))[:2])
+
+
+def relative(instant: str) -> str:
+    seconds = (datetime.fromisoformat(instant) - datetime.now(UTC)).total_seconds()
+    if abs(seconds) < 1:
+        return "now"
+    return f"in {span(seconds)}" if seconds > 0 else f"{span(-seconds)} ago"
+
+
+def when(instant: str) -> str:
+    return f"{instant} ({relative(instant)})"
+
+
+def body_text(message: Document) -> str:
+    if message.get("bodyBase64") is not None:
+        return f"base64:{message['bodyBase64']}" if message["bodyBase64"] else ""
+    return json.dumps(message["body"], ensure_ascii=False) if is_json(message["contentType"]) else message["body"]
+
+
+def _state(message: Document) -> str:
+    note = "cancelled" if message.get("cancelled") else message.get("deadReason") or message.get("heldBack")
+    return f"{message['state']} ({note})" if note else message["state"]
+
+
+def message_table(messages: Sequence[Document]) -> str:
+    """One line for each message. A column that would be empty is left out."""
+
+    def cut(name: str, limit: int) -> list[str | None]:
+        return [safe(message[name], limit) if message.get(name) else None for message in messages]
+
+    columns: dict[str, Sequence[object]] = {
+        "ID": [message["id"] for message in messages],
+        "STATE": [_state(message) for message in messages],
+        "DUE": [relative(message["dueAt"]) for message in messages],
+        "ATTEMPT": [message["attempt"] for message in messages],
+        "PRIORITY": [message["priority"] or None for message in messages],
+        "KEY": cut("key", 30),
+        "GROUP": cut("group", 20),
+        "BODY": [safe(body_text(message), 40) for message in messages],
+        "LAST ERROR": cut("lastError", 50),
+    }
+    filled = [[title, *cells] for title, cells in columns.items() if any(cell is not None for cell in cells)]
+    return table(zip(*filled, strict=True))
+
+
+def message_details(message: Document) -> str:
+    retrying = message.get("nextAttemptAt") not in (None, message["dueAt"])
+    fields = {
+        "Id": message["id"],
+        "State": _state(message),
+        "Held back": _HELD_BACK.get(message.get("heldBack") or "", message.get("heldBack")),
+        "Due": when(message["dueAt"]),
+        "Next attempt": when(message["nextAttemptAt"]) if retrying else None,
+        "Expires": when(message["expiresAt"]) if message.get("expiresAt") else None,
+        "Attempt": message["attempt"],
+        "Priority": message["priority"],
+        "Key": message.get("key"),
+        "Group": message.get("group"),
+        **{f"Attribute {name}": value for name, value in (message.get("attributes") or {}).items()},
+        "Trace": message.get("traceparent"),
+        "Leased by": message.get("leasedBy"),
+        "Last error": message.get("lastError"),
+        "Content type": message["contentType"],
+        "Body": safe(body_text(message), 4000),
+    }
+    return table((f"{name}:", value) for name, value in fields.items() if value is not None)
