@@ -81,7 +81,7 @@ webhook:
 scheduler:
   resources: # For queues that give none.
     requests: {cpu: 20m, memory: 64Mi}
-    limits: {memory: 256Mi}
+    limits: {cpu: "1", memory: 256Mi} # It cannot use more than one core. A quota may insist on the limit.
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""

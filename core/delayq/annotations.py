@@ -82,10 +82,17 @@ def _timeout(field: str, text: str) -> int:
     raise InvalidError(field, "must be longer than zero")
 
 
-def _quantity(field: str, text: str) -> str:
-    if not re.fullmatch(r"(?=.*[1-9])[0-9]{1,12}(\.[0-9]{1,3})?(m|k|[KMGT]i|[MGT])?", text):
-        raise InvalidError(field, f"{shown(text)} is not a quantity such as 100m or 128Mi")
-    return text
+def _quantity(units: str, examples: str) -> Callable[[str, str], str]:
+    def parse(field: str, text: str) -> str:
+        if not re.fullmatch(rf"(?=.*[1-9])[0-9]{{1,12}}(\.[0-9]{{1,3}})?({units})", text):
+            raise InvalidError(field, f"{shown(text)} is not a quantity such as {examples}")
+        return text
+
+    return parse
+
+
+_cpu = _quantity("m|", "100m or 1")
+_memory = _quantity("[MG]i?", "128Mi or 1Gi")  # Kubernetes would read 128 as bytes, and 128m as thousandths of one.
 
 
 def _boolean(field: str, text: str) -> bool:
@@ -126,8 +133,8 @@ ANNOTATIONS = {
         Annotation("log-successes", _boolean, "Also log each delivery that succeeds.", "false", per_queue=True),
         Annotation("port", _whole_number(1, 65535), "The port of the localhost API.", str(API_PORT)),
         Annotation("health-port", _whole_number(1, 65535), "The port for probes and metrics.", str(HEALTH_PORT)),
-        Annotation("cpu", _quantity, "The sidecar's CPU request, and its limit if the app has one.", pod_only=True),
-        Annotation("memory", _quantity, "The sidecar's memory request and limit.", pod_only=True),
+        Annotation("cpu", _cpu, "The sidecar's CPU request, and its limit if the app has one.", pod_only=True),
+        Annotation("memory", _memory, "The sidecar's memory request and limit.", pod_only=True),
     )
 }
 

@@ -87,7 +87,10 @@ def trust_bundle(authority: bytes, trusted: bytes, now: datetime) -> bytes:
     known = sorted({current, *others}, key=lambda each: (each.not_valid_before_utc, each.serial_number), reverse=True)
     if now > known[0].not_valid_before_utc + _BACKDATED + OVERLAP:
         known = [current]
-    return b"".join(e.public_bytes(_PEM) for rank, e in enumerate(known) if rank < _MOST_AUTHORITIES or e == current)
+    # Renewals that fail to be stored pile up here. Drop from the middle: the oldest is then the one in use.
+    half = _MOST_AUTHORITIES // 2
+    kept = {current, *known[:half], *known[-half:]}
+    return b"".join(each.public_bytes(_PEM) for each in known if each in kept)
 
 
 def _name(text: str) -> x509.Name:

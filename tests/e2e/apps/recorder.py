@@ -1,7 +1,8 @@
 """An app that prints a line of JSON for each delivery, and relays /v1/… to its sidecar for the tests.
 
 A message's body may hold `seconds` (how long to work) and `fail` (how many attempts to answer with 500).
-PUT /ready and DELETE /ready set what the readiness probe sees. SIGTERM ends the process at once.
+PUT /ready and DELETE /ready set what the readiness probe sees. /otel is a trace collector.
+SIGTERM ends the process at once.
 """
 
 import json
@@ -33,6 +34,9 @@ class Handler(BaseHTTPRequestHandler):
         elif self.path == "/ready":
             state["ready"] = {"PUT": True, "DELETE": False}.get(self.command, state["ready"])
             self.answer(200 if state["ready"] or self.command != "GET" else 503)
+        elif self.path == "/otel/v1/traces":
+            record("spans", hex=body.hex())
+            self.answer(200)
         elif self.headers["Delayq-Token"] != os.environ["DELAYQ_TOKEN"]:
             self.answer(403)
         else:

@@ -50,5 +50,5 @@ def hook(request, queue):
     return HttpResponse(status=204)
 
 
-urlpatterns = [path("warm/", warm), path("hooks/<queue>/", hook)]
+urlpatterns = [path("alive/", lambda _request: HttpResponse()), path("warm/", warm), path("hooks/<queue>/", hook)]
 application = get_wsgi_application()

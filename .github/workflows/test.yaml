@@ -1,0 +1,38 @@
+name: test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  test:
+    name: make test, on kind
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Install micromamba, which fetches the servers and tools of the tests
+        uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - name: Install what only apt has
+        run: sudo apt-get update && sudo apt-get install -y faketime pgbouncer
+      - uses: azure/setup-helm@v4
+      - uses: helm/kind-action@v1
+        with:
+          install_only: true
+      # GitHub sets CI, so this fails unless the end-to-end tests run too.
+      - run: make test

@@ -1,0 +1,5 @@
+apiVersion: delayq.dev/v1alpha1
+kind: DelayedQueue
+metadata:
+  name: unpaid-orders
+spec: {}

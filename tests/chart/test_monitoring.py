@@ -1,0 +1,141 @@
+"""The alerts under promtool, and every query held against the metrics that the code defines."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+from prometheus_client.metrics import MetricWrapperBase
+
+import delayq.metrics
+import delayq_operator.metrics
+import delayq_operator.webhook.metrics
+from tests.chart.helm import EVERYTHING, find, render
+from tests.support.programs import program
+from tests.webhook.pods import injected, make_pod
+
+_SUFFIXES = {"counter": ["_total"], "gauge": [""], "histogram": ["_bucket", "_sum", "_count"]}
+LABELS = {
+    family.name + suffix: {*metric._labelnames, *(["le"] if suffix == "_bucket" else [])}
+    for module in (delayq.metrics, delayq_operator.metrics, delayq_operator.webhook.metrics)
+    for metric in vars(module).values()
+    if isinstance(metric, MetricWrapperBase)
+    for family in metric.describe()
+    for suffix in _SUFFIXES[family.type]
+}
+
+QUEUE = {"queue": "shop/jobs"}
+EXPIRY = "delayq_webhook_certificate_expiry_timestamp_seconds"
+# For each alert: its labels, series (one value a minute) that fire it at 70 minutes, and series that must not.
+CASES = {
+    "DelayqLagging": (QUEUE, {"delayq_lag_seconds{Q}": "61x70"}, {"delayq_lag_seconds{Q}": "60x66 900x4"}),
+    "DelayqDeadLetters": (
+        QUEUE,
+        {'delayq_messages{Q,state="dead"}': "5x65 6x5"},
+        {'delayq_messages{Q,state="dead"}': "0x9 5x55 4x5", 'delayq_messages{Q,state="pending"}': "0+9x70"},
+    ),
+    "DelayqDeliveriesFailing": (
+        QUEUE,
+        {
+            'delayq_deliveries_total{Q,outcome="retried"}': "0+3x70",
+            'delayq_deliveries_total{Q,outcome="acked"}': "0+2x70",
+        },
+        {
+            'delayq_deliveries_total{Q,outcome="retried"}': "0+2x70",
+            'delayq_deliveries_total{Q,outcome="acked"}': "0+3x70",
+        },
+    ),
+    "DelayqPostgresUnreachable": (
+        QUEUE,
+        {'delayq_postgres_up{Q,pod="a"}': "0x70", 'delayq_postgres_up{Q,pod="b"}': "1x70"},
+        {"delayq_postgres_up{Q}": "1x69 0"},
+    ),
+    "DelayqDegraded": (QUEUE, {"delayq_degraded{Q}": "1x70"}, {"delayq_degraded{Q}": "0x60 1x10"}),
+    "DelayqVacuumHeldBack": (
+        QUEUE,
+        {"delayq_oldest_snapshot_age_seconds{Q}": "0+60x70"},
+        {"delayq_oldest_snapshot_age_seconds{Q}": "0+30x70"},
+    ),
+    "DelayqQueueNotReady": (
+        QUEUE,
+        {"delayq_operator_queue_ready{Q}": "0x70"},
+        {"delayq_operator_queue_ready{Q}": "1x70"},
+    ),
+    "DelayqOperatorDown": ({}, {"delayq_operator_queues": "0x40"}, {"delayq_operator_queues": "0x70"}),
+    "DelayqWebhookDown": ({}, {EXPIRY: "1x40"}, {EXPIRY: "1x70"}),
+    "DelayqWebhookCertificateExpiring": ({}, {EXPIRY: f"{13 * 86400}x70"}, {EXPIRY: f"{15 * 86400}x70"}),
+}
+
+
+@pytest.fixture(scope="module")
+def objects():
+    return render(
+        EVERYTHING | {"monitoring": EVERYTHING["monitoring"] | {"alerts": {"enabled": True, "lagSeconds": 60}}}
+    )
+
+
+@pytest.fixture(scope="module")
+def rules(objects):
+    return find(objects, "PrometheusRule", "delayq-alerts")["spec"]
+
+
+@pytest.fixture(scope="module")
+def dashboard(objects):
+    return json.loads(find(objects, "ConfigMap", "delayq-dashboard")["data"]["delayq.json"])
+
+
+def promtool(folder, *arguments, **files):
+    for name, document in files.items():
+        (folder / f"{name}.yaml").write_text(yaml.safe_dump(document))
+    done = subprocess.run([program("promtool"), *arguments], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def queries_of(dashboard):
+    return [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+
+
+def test_each_alert_fires_when_it_should_and_only_then(rules, tmp_path):
+    assert [rule["alert"] for rule in rules["groups"][0]["rules"]] == list(CASES)
+    tests = []
+    for alert, (labels, firing, quiet) in CASES.items():
+        query = f'sum by (queue) (ALERTS{{alertname="{alert}", alertstate="firing"}})'
+        fired = [{"labels": "{" + ",".join(f'{key}="{value}"' for key, value in labels.items()) + "}", "value": 1}]
+        for series, expected in ((firing, fired), (quiet, [])):
+            inputs = [
+                {"series": name.replace("{Q", '{queue="shop/jobs"'), "values": values}
+                for name, values in series.items()
+            ]
+            check = {"expr": query, "eval_time": "70m", "exp_samples": expected}
+            tests.append({"interval": "1m", "input_series": inputs, "promql_expr_test": [check]})
+    suite = {"rule_files": ["rules.yaml"], "evaluation_interval": "1m", "tests": tests}
+    promtool(tmp_path, "test", "rules", "suite.yaml", rules=rules, suite=suite)
+
+
+def test_every_query_of_the_dashboard_is_promql(dashboard, tmp_path):
+    queries = [query.replace("$__rate_interval", "5m") for query in queries_of(dashboard)]
+    records = [{"record": f"query{number}", "expr": query} for number, query in enumerate(queries)]
+    promtool(tmp_path, "check", "rules", "rules.yaml", rules={"groups": [{"name": "dashboard", "rules": records}]})
+
+
+def test_every_query_names_real_metrics_and_labels(rules, dashboard):
+    variable = dashboard["templating"]["list"][1]["query"]
+    for query in (*queries_of(dashboard), variable, *(rule["expr"] for rule in rules["groups"][0]["rules"])):
+        names = set(re.findall(r"delayq_\w+", query))
+        assert names and names <= LABELS.keys(), query
+        used = {*re.findall(r'(\w+)=~?"', query), *re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))}
+        assert all(used <= LABELS[name] for name in names), query
+
+
+def test_the_pod_monitors_select_the_port_of_our_pods_and_of_sidecars(objects):
+    pod = injected(make_pod())
+    pods = [(pod["metadata"]["labels"], pod["spec"]["initContainers"][0])]
+    for name in ("delayq-operator", "delayq-webhook"):
+        template = find(objects, "Deployment", name)["spec"]["template"]
+        pods.append((template["metadata"]["labels"], template["spec"]["containers"][0]))
+    monitors = [each["spec"] for each in find(objects, "PodMonitor")]
+    for labels, container in pods:
+        [monitor] = (each for each in monitors if each["selector"]["matchLabels"].items() <= labels.items())
+        assert monitor["podMetricsEndpoints"][0]["port"] in {port["name"] for port in container["ports"]}
+        assert monitor["namespaceSelector"] == {"matchNames": ["shop", "123", "system"]}

@@ -1,0 +1,51 @@
+"""The certificate's upkeep on a real API server, for a webhook of the test's own, with the clock in our hands."""
+
+import asyncio
+from base64 import b64decode
+from datetime import UTC, datetime, timedelta
+
+from delayq_operator.kube import SECRET, Kube, KubeError
+from delayq_operator.webhook.upkeep import CONFIGURATION, tend
+
+
+async def test_issue_rest_renew_prune_and_mend(cluster, space):
+    name, start = space.name, datetime.now(UTC)
+    client = {"service": {"name": name, "namespace": name}}
+    hook = {
+        "name": "unused.delayq.dev",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": client,
+    }
+
+    async with Kube.connect(str(cluster.kubeconfig)) as kube:
+
+        async def after(days):
+            """The Secret's authority, the trusted ones, and the two objects' versions."""
+            assert await tend(kube, name, name, start + timedelta(days=days))
+            secret, configuration = (
+                await kube.get(SECRET, name, f"{name}.tls"),
+                await kube.get(CONFIGURATION, None, name),
+            )
+            trusted = b64decode(configuration["webhooks"][0]["clientConfig"]["caBundle"])
+            versions = [each["metadata"]["resourceVersion"] for each in (secret, configuration)]
+            return b64decode(secret["data"]["ca.crt"]), trusted, versions
+
+        assert not await tend(kube, name, name, start)
+        await kube.create(CONFIGURATION, {"metadata": {"name": name}, "webhooks": [hook]})
+        try:
+            rivals = await asyncio.gather(*(tend(kube, name, name, start) for _ in range(3)), return_exceptions=True)
+            assert all(each is True or (isinstance(each, KubeError) and each.status == 409) for each in rivals)
+            await after(0)
+            old, trusted, versions = await after(2)
+            assert trusted == old
+            assert await after(200) == (old, old, versions)
+
+            new, trusted, _ = await after(250)
+            assert new != old and trusted == new + old
+            assert (await after(252))[:2] == (new, new)
+
+            await kube.patch(CONFIGURATION, None, name, {"webhooks": [hook]})
+            assert (await after(252))[:2] == (new, new)
+        finally:
+            await kube.delete(CONFIGURATION, None, name)

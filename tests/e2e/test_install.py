@@ -1,0 +1,141 @@
+"""The chart's life in a cluster: its test, outages, upgrades and an uninstall."""
+
+import threading
+from base64 import b64decode
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import pytest
+from cryptography import x509
+
+from tests.e2e import manifests
+from tests.e2e.cluster import RELEASE, SYSTEM, wait
+from tests.e2e.space import App
+
+WEBHOOKS = "app.kubernetes.io/component=webhook"
+OPERATOR = f"system:serviceaccount:{SYSTEM}:delayq-operator"
+
+
+def is_injected(pod):
+    return [container["name"] for container in pod["spec"].get("initContainers", ())] == ["delayq"]
+
+
+def operator_can(cluster, verb, resource, namespace):
+    answer = cluster.kubectl("auth", "can-i", verb, resource, "-n", namespace, f"--as={OPERATOR}", check=False)
+    return {"yes": True, "no": False}[answer.stdout.strip()]
+
+
+@contextmanager
+def admitting(space):
+    """Asks for an annotated pod ten times a second, and fails if any answer is not an injected pod."""
+    pod, answers, stop = manifests.pod("probe", manifests.template(space.cluster.apps_image)), [], threading.Event()
+
+    def ask():
+        while not stop.wait(0.1):
+            try:
+                answers.append(space.dry_run(pod))
+            except OSError as error:
+                answers.append((0, error))
+
+    thread = threading.Thread(target=ask)
+    thread.start()
+    try:
+        yield answers
+    finally:
+        stop.set()
+        thread.join()
+    assert len(answers) > 20
+    assert [answer for status, answer in answers if status != 201 or not is_injected(answer)] == []
+
+
+def test_helm_test_passes_and_cleans_up(cluster, system):
+    assert "Succeeded" in cluster.helm("test", RELEASE).stdout
+    wait(lambda: not system.list("delayedqueues", "app.kubernetes.io/component=test"))
+
+
+def test_the_operator_can_neither_list_secrets_nor_touch_pods(cluster):
+    assert operator_can(cluster, "get", "secrets", "default")
+    for verb, resource in (("list", "secrets"), ("watch", "secrets"), ("create", "pods")):
+        assert not operator_can(cluster, verb, resource, SYSTEM)
+    assert not operator_can(cluster, "patch", "mutatingwebhookconfigurations/another", SYSTEM)
+
+
+@pytest.mark.disruptive
+def test_with_every_webhook_replica_down_only_annotated_pods_wait(cluster, space, system):
+    space.queue()
+    plain, annotated = (manifests.template(cluster.apps_image, each) for each in ({}, manifests.PUSH))
+    try:
+        system.kubectl("scale", "deployment/delayq-webhook", "--replicas=0")
+        system.kubectl("delete", "pods", "-l", WEBHOOKS, "--now")
+        assert space.dry_run(manifests.pod("plain", plain))[0] == 201
+        del plain["metadata"]["annotations"]
+        assert space.dry_run(manifests.pod("plain", plain))[0] == 201
+        space.apply(manifests.workload("Deployment", "app", annotated))
+        wait(lambda: any("pods.delayq.dev" in event.get("message", "") for event in space.list("events")))
+        assert not space.list("pods")
+    finally:
+        system.kubectl("scale", "deployment/delayq-webhook", "--replicas=2")
+    app = App(space, *space.wait_pods("app=app"))
+    app.send({})
+    app.wait_for(1)
+    assert all(map(is_injected, space.list("pods")))
+    system.wait_pods(WEBHOOKS, 2)
+
+
+@pytest.mark.disruptive
+def test_no_admission_fails_while_the_certificate_rotates_and_the_chart_is_upgraded(cluster, space, system, reinstall):
+    def served():
+        pages = (system.http(pod, "GET", "/metrics", port=7421)[1] for pod in system.wait_pods(WEBHOOKS, 2))
+        lines = (line for page in pages for line in page.splitlines() if line.startswith("delayq_webhook_certificate"))
+        return {datetime.fromtimestamp(float(line.split()[1]), UTC) for line in lines}
+
+    def issued():
+        secret = system.get("secrets", "delayq-webhook.tls")
+        return secret and x509.load_pem_x509_certificate(b64decode(secret["data"]["tls.crt"])).not_valid_after_utc
+
+    old = issued()
+    with admitting(space) as answers:
+        system.kubectl("delete", "secret", "delayq-webhook.tls")
+        new = wait(issued)
+        assert new != old
+        wait(lambda: served() == {new})
+        cluster.install("--set", "sidecar.resources.limits.memory=300Mi")
+        wait(lambda: len(system.list("pods", WEBHOOKS)) == 2)
+    assert answers[-1][1]["spec"]["initContainers"][0]["resources"]["limits"]["memory"] == "300Mi"
+    assert issued() == new
+
+
+@pytest.mark.disruptive
+def test_messages_outlive_an_uninstall_and_the_deletion_of_their_resource(cluster, space, system, reinstall):
+    space.queue()
+    producer = space.app(manifests.PRODUCE, "producer")
+    batch = {"messages": [{"body": {"n": n}, "delay": f"{n % 2 * 10}s"} for n in range(50)]}
+    sent = [message["id"] for message in producer.call("POST", "/batch", batch)["messages"]]
+    password = system.get("secrets", "delayq-postgres")["data"]
+
+    cluster.helm("uninstall", RELEASE, "--wait")
+    space.kubectl("delete", "dq/jobs")
+    wait(lambda: not system.list("pods") and not space.get("secrets", "delayq-jobs"))
+    wait(lambda: not system.get("secrets", "delayq-webhook.tls"))
+    assert system.get("secrets", "delayq-postgres")["data"] == password
+
+    cluster.install()
+    space.queue()
+    app = space.app()
+    assert sorted(delivery["id"] for delivery in app.wait_for(50)) == sorted(sent)
+
+
+@pytest.mark.disruptive
+def test_named_namespaces_only_and_no_stores_of_the_charts(cluster, make_space, system, reinstall):
+    watched, other = make_space(), make_space()
+    database = watched.postgres()
+    cluster.install("--set", f"watchNamespaces={{{watched.name}}},postgres.bundled=false,redis.bundled=false")
+    wait(lambda: len(system.list("pods", "app.kubernetes.io/component=operator")) == 1)
+    other.apply(manifests.queue())
+    assert watched.queue(postgres=database.store)["status"]["mode"] == "Postgres"
+    app = watched.app()
+    app.send({})
+    app.wait_for(1)
+    assert "status" not in other.get("delayedqueues", "jobs")
+    assert not operator_can(cluster, "get", "secrets", other.name)
+    assert "Succeeded" in cluster.helm("test", RELEASE).stdout
