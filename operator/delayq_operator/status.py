@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
+from delayq.message import Counts
 from delayq.spec import Mode
-
-if TYPE_CHECKING:
-    from delayq.message import Counts
 
 _LONGEST_MESSAGE = 1000  # An event holds 1,024 characters, and part of a message may come from a tenant's server.
 
@@ -81,7 +79,7 @@ def timestamp(moment: datetime) -> str:
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def with_counts(status: Status, counts: "Counts") -> Status:
+def with_counts(status: Status, counts: Counts) -> Status:
     return msgspec.structs.replace(
         status,
         scheduled=counts.scheduled,

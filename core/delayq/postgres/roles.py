@@ -39,6 +39,8 @@ ALTER DEFAULT PRIVILEGES IN SCHEMA {schema} GRANT SELECT, INSERT, UPDATE, DELETE
 ALTER DEFAULT PRIVILEGES IN SCHEMA {schema} GRANT USAGE, SELECT ON SEQUENCES TO {role};
 """
 
+_END_SESSIONS = "SELECT pg_catalog.pg_terminate_backend(pid, $2) FROM pg_catalog.pg_stat_activity WHERE usename = $1"
+
 # Several statements in one message are one transaction, which is as far as this reaches, also behind a pooler.
 _PATIENCE = "SET LOCAL lock_timeout = '2s';"
 
@@ -81,9 +83,9 @@ async def drop_role(connection: asyncpg.Connection, role: str) -> bool:
         return False
     # Short of a superuser, only a member may end a role's sessions and revoke what it was granted.
     await _administer(connection, f"ALTER ROLE {_quoted(role)} NOLOGIN; GRANT {_quoted(role)} TO CURRENT_USER")
-    await connection.execute(
-        "SELECT pg_catalog.pg_terminate_backend(pid) FROM pg_catalog.pg_stat_activity WHERE usename = $1", role
-    )
+    # All at once, and then again with a wait for each: a session that is ending drops its temporary tables itself.
+    for milliseconds in (0, 2000):
+        await connection.execute(_END_SESSIONS, role, milliseconds)
     await _administer(connection, f"DROP OWNED BY {_quoted(role)}; DROP ROLE {_quoted(role)}")
     return True
 

@@ -1,0 +1,45 @@
+"""`delayq operator`."""
+
+import socket
+
+import click
+
+from delayq.annotations import HEALTH_PORT
+from delayq_cli.wiring import run
+
+
+@click.command()
+@click.option(
+    "--settings",
+    envvar="DELAYQ_OPERATOR_SETTINGS",
+    show_envvar=True,
+    required=True,
+    metavar="DOCUMENT",
+    help="JSON or YAML text; the least is '{scheduler: {image: IMAGE}}'. See docs/operator.md.",
+)
+@click.option(
+    "--namespace",
+    envvar="DELAYQ_NAMESPACE",
+    show_envvar=True,
+    required=True,
+    help="The operator's own namespace, which holds its Secrets.",
+)
+@click.option("--pod", envvar="DELAYQ_POD", default=socket.gethostname, hidden=True)
+@click.option("--webhook", metavar="NAME", help="Issue and renew the certificate of the webhook with this name.")
+@click.option("--health-host", default="127.0.0.1", show_default=True, help="'*' is every address.")
+@click.option(
+    "--health-port",
+    type=click.IntRange(1, 65535),
+    default=HEALTH_PORT,
+    show_default=True,
+    help="Serves /healthz and /metrics.",
+)
+def operator(settings: str, namespace: str, pod: str, webhook: str | None, health_host: str, health_port: int) -> None:
+    """Reconcile DelayedQueues. The chart runs this."""
+    from delayq_operator.settings import parse_settings
+
+    parsed = parse_settings(settings, namespace=namespace, pod=pod)
+
+    from delayq_operator.service import serve  # Loading kopf takes a second, which --help and bad settings are spared.
+
+    run(lambda stop: serve(parsed, webhook=webhook, health_host=health_host, health_port=health_port, stop=stop))

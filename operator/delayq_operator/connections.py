@@ -1,0 +1,111 @@
+"""Lends connections to the stores: a few for each server, however many queues it holds.
+
+Waiting is by server, so a dead one delays only its own queues. Those learn of a failed connection from each other,
+and do not wait for the timeout in turn.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
+
+from delayq.errors import DelayqError, UnavailableError
+
+PER_SERVER = 4
+_IDLE_SECONDS = 1.0  # Long enough to serve a burst. Queues that each have a login of their own then hold nothing open.
+_FAILURE_SECONDS = 1.0
+
+Address = TypeVar("Address", bound=Hashable)
+Connection = TypeVar("Connection")
+Result = TypeVar("Result")
+
+
+@dataclass
+class _Server:
+    turn: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(PER_SERVER))
+    idle: list[tuple[Hashable, Any, float]] = field(default_factory=list)  # address, connection, expiry
+    busy: int = 0
+
+
+class Connections(Generic[Address, Connection]):
+    def __init__(
+        self,
+        connect: Callable[[Address], Awaitable[Connection]],
+        close: Callable[[Connection], Awaitable[None]],
+        explain: Callable[[BaseException], UnavailableError],
+        deadline: float,
+    ) -> None:
+        """`close` must not wait for the server. `deadline` is in seconds, for one piece of work."""
+        self._connect, self._close, self._explain, self._deadline = connect, close, explain, deadline
+        self._servers: WeakValueDictionary[Hashable, _Server] = WeakValueDictionary()
+        self._failures: dict[Address, UnavailableError] = {}
+        self._sweeps: dict[Hashable, asyncio.Task[None]] = {}
+
+    async def run(
+        self, where: Hashable, address: Address, work: Callable[[Connection], Coroutine[Any, Any, Result]]
+    ) -> Result:
+        """Do `work` on a connection to `address`, which is at the server `where`. Raises only DelayqError."""
+        server = self._servers.setdefault(where, _Server())
+        async with server.turn:
+            server.busy += 1
+            try:
+                connection = await self._borrow(server, address)
+                result = await self._within_deadline(connection, work)
+            except DelayqError:
+                raise
+            except Exception as error:
+                raise self._explain(error) from None
+            finally:
+                server.busy -= 1
+            server.idle.append((address, connection, asyncio.get_running_loop().time() + _IDLE_SECONDS))
+            if where not in self._sweeps:
+                self._sweeps[where] = asyncio.create_task(self._sweep(where, server))
+            return result
+
+    async def close(self) -> None:
+        for server in list(self._servers.values()):
+            while server.idle:
+                await self._close(server.idle.pop()[1])
+        for sweep in self._sweeps.values():
+            sweep.cancel()
+
+    async def _borrow(self, server: _Server, address: Address) -> Connection:
+        for index in reversed(range(len(server.idle))):
+            if server.idle[index][0] == address:
+                connection: Connection = server.idle.pop(index)[1]
+                return connection
+        if failure := self._failures.get(address):
+            raise UnavailableError(failure.reason, str(failure))
+        while server.idle and server.busy + len(server.idle) > PER_SERVER:
+            await self._close(server.idle.pop(0)[1])
+        try:
+            return await self._connect(address)
+        except Exception as error:
+            self._failures[address] = self._explain(error)
+            asyncio.get_running_loop().call_later(_FAILURE_SECONDS, self._failures.pop, address, None)
+            raise
+
+    async def _within_deadline(
+        self, connection: Connection, work: Callable[[Connection], Coroutine[Any, Any, Result]]
+    ) -> Result:
+        # Not asyncio.timeout(): on a silent connection asyncpg's cancellation hangs, unless the connection goes first.
+        task = asyncio.create_task(work(connection))
+        try:
+            await asyncio.wait([task], timeout=self._deadline)
+            if not task.done():
+                raise TimeoutError
+            return task.result()
+        except BaseException:
+            await self._close(connection)
+            task.cancel()
+            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+            raise
+
+    async def _sweep(self, where: Hashable, server: _Server) -> None:
+        while server.idle:
+            if (wait := server.idle[0][2] - asyncio.get_running_loop().time()) > 0:
+                await asyncio.sleep(wait)
+            else:
+                await self._close(server.idle.pop(0)[1])
+        del self._sweeps[where]

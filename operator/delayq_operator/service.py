@@ -1,0 +1,77 @@
+"""The operator's process: its supervised loops, and the health port."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import prometheus_client
+from aiohttp import web
+
+from delayq.errors import DelayqError
+from delayq.health import Supervisor
+from delayq_operator.context import Context
+from delayq_operator.controller import Controller
+from delayq_operator.kube import Kube
+from delayq_operator.passwords import load_key
+from delayq_operator.settings import Settings
+from delayq_operator.sources import Sources
+from delayq_operator.stores import Stores
+from delayq_operator.watch import follow
+from delayq_operator.webhook.upkeep import keep_certificate
+
+log = logging.getLogger(__name__)
+
+_PATIENCE = 120  # seconds without a beat before a loop counts as stalled
+
+
+async def serve(
+    settings: Settings, *, webhook: str | None, health_host: str, health_port: int, stop: asyncio.Event
+) -> None:
+    supervisor = Supervisor()
+    async with Kube.connect() as kube, _health_port(supervisor, health_host, health_port):
+        stores = Stores()
+        key = await load_key(kube, settings.namespace)
+        controller = Controller(Context(kube, settings, Sources(kube, settings), stores, key))
+
+        async def queues(beat: Callable[[], None]) -> None:
+            await follow(kube, settings, controller, beat)
+
+        supervisor.spawn("queues", queues, patience=_PATIENCE)
+        if webhook:
+
+            async def certificate(beat: Callable[[], None]) -> None:
+                await keep_certificate(kube, namespace=settings.namespace, name=webhook, beat=beat)
+
+            supervisor.spawn("certificate", certificate, patience=_PATIENCE)
+        log.info("Watching DelayedQueues in %s", ", ".join(settings.watch_namespaces) or "all namespaces")
+        try:
+            await stop.wait()
+        finally:
+            await supervisor.stop()
+            await controller.stop()
+            await stores.close()
+
+
+@asynccontextmanager
+async def _health_port(supervisor: Supervisor, host: str, port: int) -> AsyncIterator[None]:
+    async def healthz(_: web.Request) -> web.Response:
+        problems = supervisor.problems()
+        return web.Response(status=503 if problems else 200, text="\n".join(problems or ["ok"]) + "\n")
+
+    async def metrics(_: web.Request) -> web.Response:
+        headers = {"Content-Type": prometheus_client.CONTENT_TYPE_LATEST}
+        return web.Response(body=prometheus_client.generate_latest(), headers=headers)
+
+    app = web.Application()
+    app.add_routes([web.get("/healthz", healthz), web.get("/metrics", metrics)])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, None if host == "*" else host, port).start()
+        except OSError as error:
+            raise DelayqError(f"cannot listen on {host}:{port} ({error.strerror}); set another --health-port") from None
+        yield
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,75 @@
+"""The operator's own settings, which the chart passes as one document."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+import yaml
+
+from delayq.errors import InvalidError
+from delayq.names import check_label
+from delayq.spec import Store
+from delayq.times import SECOND, parse_duration
+
+_FIELD = "settings"
+
+
+class _Part(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen=True):
+    pass
+
+
+class SchedulerPods(_Part, frozen=True):
+    image: str
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
+    image_pull_secrets: tuple[dict[str, str], ...] = ()
+    resources: dict[str, Any] = {}
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[dict[str, Any], ...] = ()
+    labels: dict[str, str] = {}
+    pod_annotations: dict[str, str] = {}
+    priority_class_name: str = ""
+    env: tuple[dict[str, Any], ...] = ()
+
+
+class _Document(_Part, frozen=True):
+    scheduler: SchedulerPods
+    watch_namespaces: tuple[str, ...] = ()
+    postgres: Store | None = None
+    redis: Store | None = None
+    resync_interval: str = "10s"
+    rotation_grace: str = "5m"
+
+
+@dataclass(frozen=True)
+class Settings:
+    namespace: str  # The operator's own, which holds the Secrets that `postgres` and `redis` name.
+    pod: str
+    watch_namespaces: tuple[str, ...]  # Empty means all.
+    postgres: Store | None
+    redis: Store | None
+    scheduler: SchedulerPods
+    resync_seconds: float
+    rotation_grace_seconds: float
+
+
+def parse_settings(text: str, *, namespace: str, pod: str) -> Settings:
+    try:
+        document = msgspec.convert(yaml.safe_load(text), _Document)
+    except yaml.YAMLError:
+        raise InvalidError(_FIELD, "is neither JSON nor YAML; the least is {scheduler: {image: IMAGE}}") from None
+    except msgspec.ValidationError as error:
+        raise InvalidError(_FIELD, str(error)) from None
+    resync = parse_duration(f"{_FIELD}.resyncInterval", document.resync_interval)
+    if resync < 100:
+        raise InvalidError(f"{_FIELD}.resyncInterval", "must be at least 100ms")
+    watched = (check_label(f"{_FIELD}.watchNamespaces", name, 63) for name in document.watch_namespaces)
+    return Settings(
+        namespace=check_label("namespace", namespace, 63),
+        pod=pod,
+        watch_namespaces=tuple(dict.fromkeys(watched)),
+        postgres=document.postgres,
+        redis=document.redis,
+        scheduler=document.scheduler,
+        resync_seconds=resync / SECOND,
+        rotation_grace_seconds=parse_duration(f"{_FIELD}.rotationGrace", document.rotation_grace) / SECOND,
+    )

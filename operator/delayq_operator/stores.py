@@ -1,0 +1,171 @@
+"""What the operator does in Postgres and Redis for one queue. Errors say which Secret the address came from."""
+
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import asyncpg
+from redis.asyncio import Redis
+
+from delayq.credentials import Endpoint
+from delayq.errors import InvalidError, UnavailableError
+from delayq.message import Counts
+from delayq.names import QueueName
+from delayq.postgres import address as postgres
+from delayq.postgres import provision, roles
+from delayq.redis import address as redis
+from delayq.redis import keys, users
+from delayq.spec import Mode, QueueSpec
+from delayq_operator.connections import Connections
+from delayq_operator.passwords import Passwords
+from delayq_operator.sources import Source
+
+_APPLICATION = "delayq-operator"
+_POSTGRES_SECONDS = 30  # Room for a migration.
+_LOCK_SECONDS = 2
+_SLOW_LANE_SECONDS = 120
+_REDIS_SECONDS = 2
+
+Result = TypeVar("Result")
+
+
+def postgres_login(source: Source, name: QueueName, passwords: Passwords) -> Endpoint:
+    """What the queue's pods get."""
+    if not source.shared:
+        return source.endpoint
+    return postgres.with_login(source.endpoint, roles.role_name(name, passwords.count), passwords.current("postgres"))
+
+
+class Stores:
+    def __init__(self) -> None:
+        self._postgres = Connections(_open_postgres, _close_postgres, postgres.explain, _POSTGRES_SECONDS)
+        self._redis = Connections(_open_redis, redis.close_client, redis.explain, 2 * _REDIS_SECONDS)
+        # Queues whose tables were locked lately share connections of their own, and so wait only for each other.
+        self._locked_until: dict[QueueName, float] = {}
+
+    async def close(self) -> None:
+        await self._postgres.close()
+        await self._redis.close()
+
+    async def provision(
+        self, source: Source, name: QueueName, spec: QueueSpec, mode: Mode, identity: str | None
+    ) -> provision.Provisioned:
+        async def work(connection: asyncpg.Connection) -> provision.Provisioned:
+            return await provision.provision(connection, name, spec, mode, expect_identity=identity)
+
+        return await self._in_postgres(source, name, work)
+
+    async def ensure_role(self, source: Source, name: QueueName, passwords: Passwords, *, try_login: bool) -> None:
+        """A login is the only way to see a password that someone changed, or a pg_hba.conf that keeps the role out."""
+        role, password = roles.role_name(name, passwords.count), passwords.current("postgres")
+        login = postgres.parse_address(postgres_login(source, name, passwords))
+
+        async def work(connection: asyncpg.Connection) -> None:
+            if await roles.ensure_role(connection, name, role, password) or try_login:
+                try:
+                    await _try_login(login)
+                except UnavailableError as error:
+                    if error.reason != "PostgresLoginRefused":
+                        raise
+                    await roles.ensure_role(connection, name, role, password, reset_password=True)
+                    await _try_login(login)
+            if not passwords.overlapping:
+                await roles.drop_role(connection, roles.role_name(name, passwords.count + 1))
+
+        await self._in_postgres(source, name, work)
+
+    async def counts(self, source: Source, name: QueueName) -> Counts:
+        async def work(connection: asyncpg.Connection) -> Counts:
+            # A tenant can lock its own tables, and must not keep a shared connection by it.
+            async with connection.transaction():
+                await connection.execute("SET LOCAL lock_timeout = '1s'; SET LOCAL statement_timeout = '5s'")
+                return await provision.read_counts(connection, name)
+
+        return await self._in_postgres(source, name, work)
+
+    async def drop_postgres(self, source: Source, name: QueueName) -> None:
+        async def work(connection: asyncpg.Connection) -> None:
+            if source.shared:  # First, since that ends the sessions that could hold a lock on the tables.
+                for count in (0, 1):
+                    await roles.drop_role(connection, roles.role_name(name, count))
+            await provision.drop(connection, name)
+
+        await self._in_postgres(source, name, work)
+
+    def redis_login(self, source: Source, name: QueueName, passwords: Passwords) -> Endpoint:
+        """What the queue's pods get."""
+        if not source.shared:
+            return source.endpoint
+        if redis.parse_address(source.endpoint).topology != "single":
+            raise UnavailableError(
+                users.USERS_UNSUPPORTED,
+                "The chart's Redis is a Cluster or has Sentinels, whose servers do not share users, so the queue runs "
+                "in Postgres mode; set spec.redis.secretRef, or set spec.mode to Postgres",
+            )
+        try:
+            return redis.with_login(source.endpoint, name.schema, passwords.current("redis"))
+        except InvalidError as error:
+            raise UnavailableError("InvalidSecret", f"{error} ({source.origin})") from None
+
+    async def ensure_redis(self, source: Source, name: QueueName, passwords: Passwords) -> None:
+        async def work(client: redis.Client) -> None:
+            if source.shared and isinstance(client, Redis):
+                await users.ensure_user(client, name, passwords.valid("redis"))
+            await keys.create_keys(client, name)
+
+        await self._in_redis(source, work)
+
+    async def drop_redis(self, source: Source, name: QueueName, identity: str | None) -> None:
+        async def work(client: redis.Client) -> None:
+            if source.shared and isinstance(client, Redis):  # First, so that no pod can write a key again.
+                await users.drop_user(client, name)
+            if identity:
+                await keys.drop_keys(client, name, identity)
+
+        await self._in_redis(source, work)
+
+    async def _in_postgres(
+        self, source: Source, name: QueueName, work: Callable[[asyncpg.Connection], Coroutine[Any, Any, Result]]
+    ) -> Result:
+        address = postgres.parse_address(source.endpoint, trusted=source.shared)
+        now = time.monotonic()
+        self._locked_until = {each: until for each, until in self._locked_until.items() if until > now}
+        try:
+            return await self._postgres.run((source.shared, address.hosts, name in self._locked_until), address, work)
+        except UnavailableError as error:
+            if error.reason == "PostgresBusy":
+                self._locked_until[name] = time.monotonic() + _SLOW_LANE_SECONDS
+            raise UnavailableError(error.reason, f"{error} ({source.origin})") from None
+
+    async def _in_redis(self, source: Source, work: Callable[[redis.Client], Coroutine[Any, Any, None]]) -> None:
+        address = redis.parse_address(source.endpoint, trusted=source.shared)
+        try:
+            await self._redis.run((source.shared, address.hosts), address, work)
+        except UnavailableError as error:
+            raise UnavailableError(error.reason, f"{error} ({source.origin})") from None
+
+
+async def _open_postgres(address: postgres.PostgresAddress) -> asyncpg.Connection:
+    return await postgres.connect(address, application=_APPLICATION)
+
+
+async def _close_postgres(connection: asyncpg.Connection) -> None:
+    connection.terminate()
+
+
+async def _try_login(address: postgres.PostgresAddress) -> None:
+    try:
+        (await _open_postgres(address)).terminate()
+    except UnavailableError as error:
+        fix = "pg_hba.conf and any pooler must admit roles named dq_… and dr_…"
+        raise UnavailableError(error.reason, f"The queue's own role cannot log in, and {fix}: {error}") from None
+
+
+async def _open_redis(address: redis.RedisAddress) -> redis.Client:
+    client = redis.make_client(address, socket_timeout=_REDIS_SECONDS)
+    try:
+        await client.ping()
+    except BaseException:
+        await redis.close_client(client)
+        raise
+    return client

@@ -1,0 +1,73 @@
+"""Roles and Redis users, on real servers."""
+
+import re
+from importlib.resources import files
+
+import asyncpg
+import pytest
+from redis.asyncio import Redis
+
+from delayq.names import QueueName
+from delayq.postgres.provision import provision
+from delayq.postgres.roles import drop_role, ensure_role, role_name
+from delayq.redis.users import COMMANDS, drop_user, ensure_user
+from delayq.spec import QueueSpec
+from tests.operator.install import make_database, sql
+from tests.support.servers import fresh_namespace
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", [15, 18])
+async def test_a_role_from_creation_to_removal_without_a_superuser(start_postgres, version):
+    server = start_postgres({"log_statement": "all"}, version=version)
+    url, name = make_database(server), QueueName("n" * 63, "q" * 56)
+    database, role = url.rpartition("/")[2], role_name(name, 1)
+    sql(url, f"REVOKE CONNECT ON DATABASE {database} FROM PUBLIC")
+    admin = await asyncpg.connect(url)
+    await provision(admin, name, QueueSpec(), "Postgres")
+
+    assert await ensure_role(admin, name, role, "first-password")
+    assert not await ensure_role(admin, name, role, "first-password")
+    assert await ensure_role(admin, name, role, "second-password")
+    with pytest.raises(asyncpg.InvalidPasswordError):
+        await asyncpg.connect(url, user=role, password="first-password")
+    tenant = await asyncpg.connect(url, user=role, password="second-password")
+    assert "-password" not in server.log.read_text()
+
+    await admin.execute(f"CREATE TABLE {name.schema}.from_a_later_migration (id serial)")
+    await tenant.execute(f"INSERT INTO {name.schema}.from_a_later_migration DEFAULT VALUES")
+    await admin.execute(f"REVOKE DELETE ON {name.schema}.messages FROM {role}")
+    assert await ensure_role(admin, name, role, "second-password")
+    await tenant.execute(f"DELETE FROM {name.schema}.messages")
+
+    await tenant.execute("SELECT lo_create(0); CREATE TEMPORARY TABLE scratch ()")  # What any role can come to own.
+    assert await drop_role(admin, role)
+    assert not await drop_role(admin, role)
+    assert not await admin.fetch("SELECT 1 FROM pg_stat_activity WHERE pid = $1", tenant.get_server_pid())
+    tenant.terminate()
+    await admin.close()
+
+
+def test_the_two_role_names_fit_and_differ():
+    name = QueueName("n" * 63, "q" * 56)
+    assert role_name(name, 0) == role_name(name, 2) == name.schema != role_name(name, 1)
+    assert len(role_name(name, 1)) <= 63
+
+
+async def test_a_redis_user_is_written_only_when_it_differs(redis):
+    name = QueueName(fresh_namespace(), "jobs")
+    async with Redis.from_url(redis.url, protocol=2) as admin:
+        assert await ensure_user(admin, name, ["one"])
+        assert not await ensure_user(admin, name, ["one"])
+        for change in ("+get", "~*", "off", "nopass", "&*", "(+get ~*)"):
+            await admin.execute_command("ACL", "SETUSER", name.schema, change)
+            assert await ensure_user(admin, name, ["one"]), change
+        await drop_user(admin, name)
+        assert name.schema not in await admin.acl_users()
+
+
+def test_a_redis_user_may_run_whatever_the_scripts_do():
+    scripts = " ".join(path.read_text() for path in (files("delayq.redis") / "lua").iterdir())
+    used = {command.lower() for command in re.findall(r"redis\.p?call\(\s*['\"](\w+)", scripts)}
+    assert used
+    assert used <= COMMANDS
