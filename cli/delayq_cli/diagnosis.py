@@ -73,7 +73,7 @@ def _others(queue: Document, processes: Sequence[Document]) -> Iterator[Finding]
     if queue["degraded"]:
         reason = (queue["degradedReason"] or "a store is away").rstrip(".")
         yield Finding("warning", f"Degraded: {reason}. Delivery goes on by polling Postgres, up to a few seconds late.")
-    if not any(process["role"] == "scheduler" for process in processes):
+    if not any(process["role"] == "scheduler" and process["state"] != "standingIn" for process in processes):
         yield Finding("warning", "No scheduler is running, so sidecars do its work, up to a few seconds late.")
     if queue["dead"]:
         yield Finding("warning", f"{counted(queue['dead'], 'dead letter')} can be listed, redriven or purged.")

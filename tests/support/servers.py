@@ -10,6 +10,7 @@ from psycopg.rows import dict_row
 from delayq.credentials import Credentials, Endpoint
 from delayq.names import QueueName
 from delayq.spec import parse_spec
+from delayq_cli.wiring import provision_stores
 
 # A killed Postgres loses nothing for want of fsync; only a machine that loses power would.
 POSTGRES_SETTINGS = {"fsync": "off", "max_connections": 200, "shared_buffers": "64MB"}
@@ -32,8 +33,6 @@ class Queue:
 
     def update(self, changes):
         """Replace these top-level fields of the spec, and provision again."""
-        from delayq_cli.wiring import provision_stores
-
         self.spec |= changes
         work = provision_stores(self.name, parse_spec(self.spec), self.credentials)
         with ThreadPoolExecutor(1) as thread:  # An async test already runs a loop in this one.

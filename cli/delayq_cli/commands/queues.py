@@ -30,7 +30,7 @@ def status(target: Target, as_json: bool) -> None:
                 return print_json(answer.body)
             processes = queue.api.request("GET", "/processes").json()["processes"]
         except ApiError as error:
-            if error.status != 503:
+            if error.type != "urn:delayq:problem:unavailable":
                 raise
             raise DelayqError(diagnose_outage(str(error)).text) from None
     document = answer.json()

@@ -4,6 +4,7 @@ import base64
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Literal
 from urllib.parse import quote
 
@@ -22,6 +23,8 @@ from delayq.client.values import (
     options,
 )
 from delayq.errors import InvalidError
+
+NO_SUCH_MESSAGE = "urn:delayq:problem:not-found"
 
 
 class Queue:
@@ -138,10 +141,9 @@ class Queue:
         try:
             return self._api.request(method, message_path(id, key), document=document)
         except ApiError as error:
-            if error.status != 404:
+            if error.type != NO_SUCH_MESSAGE:  # A mistyped queue is a 404 too.
                 raise
-        self._api.request("GET", "/messages", query={"state": "dead", "limit": 1})  # A mistyped queue must not pass.
-        return None
+            return None
 
     def messages(self, state: State, *, group: str | None = None) -> Iterator[Message]:
         """Every message in this state, fetched a page at a time."""
@@ -176,7 +178,8 @@ def message_path(id: str | None, key: str | None) -> str:
 
 
 def message_headers(content_type: str, attributes: Mapping[str, str], traceparent: str | None) -> dict[str, str]:
-    headers = {f"Delayq-Attr-{quote(name, safe='')}": quote(value) for name, value in attributes.items()}
+    escape = partial(quote, safe="", errors="surrogatepass")  # What is not valid, the API refuses by name.
+    headers = {f"Delayq-Attr-{escape(name)}": escape(value) for name, value in attributes.items()}
     for name, value in (("Content-Type", content_type), ("traceparent", traceparent)):
         if value is not None:
             if not (value.isascii() and value.isprintable()):

@@ -48,7 +48,7 @@ class Answer:
 
 def segment(text: str) -> str:
     """One segment of a path. Dots are escaped too, or the key `..` would name the route above."""
-    return quote(text, safe="").replace(".", "%2E")
+    return quote(text, safe="", errors="surrogatepass").replace(".", "%2E")
 
 
 class Transport:
@@ -77,7 +77,7 @@ class Transport:
     ) -> Answer:
         """Send `body`, or `document` as JSON. Entries that are None are left out. `wait` adds to the timeout."""
         if parameters := present(query or {}):
-            path += "?" + urlencode(parameters, quote_via=quote)
+            path += "?" + urlencode(parameters, quote_via=quote, errors="surrogatepass")
         if document is not None:
             body, headers = to_json(present(document)), {"Content-Type": "application/json"}
         connection = http.client.HTTPConnection(self._host, self._port or 80, timeout=self._timeout + wait)
@@ -114,6 +114,4 @@ def _refusal(answer: Answer, retry_after: str) -> ApiError:
         return ApiError(
             f"HTTP {answer.status} with no problem document; is this the URL of a delayq API?", answer.status
         )
-    if field and field not in detail:
-        detail = f"{field}: {detail}"
     return ApiError(detail, answer.status, kind, field, int(retry_after) if retry_after.isdecimal() else None)

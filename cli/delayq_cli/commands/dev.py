@@ -1,0 +1,111 @@
+"""`delayq dev`: everything in one process, on stores that it starts itself."""
+
+import asyncio
+import fcntl
+import secrets
+import signal
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from delayq.annotations import ANNOTATIONS, SidecarConfig, parse_settings
+from delayq.errors import InvalidError
+from delayq.names import QueueName
+from delayq.spec import QueueSpec, resolve_mode
+from delayq_cli.queue_files import load_queues
+from delayq_cli.servers import PostgresServer, RedisServer
+from delayq_cli.terminal import safe
+from delayq_cli.wiring import EXTRA_FLAGS, StoreFlags, Stores, annotation_options, provision_stores, run, store_options
+
+_FLAGS = [
+    key for key, annotation in ANNOTATIONS.items() if key not in ("consume", "produce") and not annotation.pod_only
+]
+
+
+@click.command(context_settings=EXTRA_FLAGS)
+@click.option("-f", "--file", metavar="FILE", help="YAML with DelayedQueue resources. Default: one queue, `default`.")
+@click.option("--data", type=click.Path(file_okay=False, path_type=Path), help="Keep messages here, across restarts.")
+@annotation_options(*_FLAGS)
+@click.option("--dashboard-port", type=click.IntRange(0, 65535), default=0, metavar="PORT", help="Default: any.")
+@store_options
+def dev(file: str | None, data: Path | None, settings: dict[str, str], dashboard_port: int, stores: Stores) -> None:
+    """Run a scheduler, the localhost API, delivery and the dashboard, on a Postgres and a Redis of their own."""
+    queues = dict(load_queues(file)) if file is not None else {QueueName("default", "default"): QueueSpec()}
+    config = parse_settings({**settings, "consume": ",".join(map(str, queues))}, prefix="--")
+    own_postgres = not (stores.folder or stores.postgres.endpoint())
+    if data and not own_postgres:
+        raise click.UsageError("--data is for the Postgres that this command starts; leave out --data or --postgres")
+    # Other processes may share a Postgres that was given, and they could not reach a private Redis.
+    wants_redis = any(spec.mode == "Hybrid" or (own_postgres and spec.mode is None) for spec in queues.values())
+
+    for number in (signal.SIGTERM, signal.SIGHUP):  # Until the event loop takes over, these must unwind the stack.
+        signal.signal(number, lambda number, _frame: sys.exit(128 + number))
+    with ExitStack() as stack:
+        if own_postgres:
+            postgres = stack.enter_context(_postgres(data))
+            stores = replace(stores, postgres=StoreFlags(postgres.url, None, None))
+        if wants_redis and not (stores.folder or stores.redis.endpoint()):
+            redis = stack.enter_context(RedisServer(password=secrets.token_hex(16)))
+            stores = replace(stores, redis=StoreFlags(redis.url, None, None))
+            _tell("Redis", f"redis://127.0.0.1:{redis.port}  (pid {redis.child.pid})")
+        run(lambda stop: _serve(queues, config, stores, dashboard_port, stop))
+
+
+@contextmanager
+def _postgres(data: Path | None) -> Iterator[PostgresServer]:
+    with ExitStack() as stack:
+        try:
+            if data:
+                data.mkdir(parents=True, exist_ok=True)
+                fcntl.flock(stack.enter_context((data / "delayq.lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            server = PostgresServer(data / "postgres" if data else None)
+        except BlockingIOError:
+            raise InvalidError("--data", f"{data} is in use by another `delayq dev`; stop that one first") from None
+        except OSError as error:
+            raise InvalidError("--data", f"cannot write to {error.filename}: {error.strerror}") from None
+        stack.enter_context(server)
+        address = server.url.replace(f":{server.password}", "")
+        _tell("Postgres", f"{address}  (pid {server.child.pid}, password in {server.folder / 'password'})")
+        _tell("Data", f"kept in {data}" if data else "removed at exit; --data DIR keeps it")
+        yield server
+
+
+async def _serve(
+    queues: Mapping[QueueName, QueueSpec],
+    config: SidecarConfig,
+    stores: Stores,
+    dashboard_port: int,
+    stop: asyncio.Event,
+) -> None:
+    from delayq_cli.dashboard.server import serve_dashboard
+    from delayq_sidecar.service import serve
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)  # The terminal was closed.
+    sources = {name: stores.source(name) for name in queues}
+    for name, spec in queues.items():
+        credentials = sources[name]()
+        provisioned = await provision_stores(name, spec, credentials)
+        delivery = config.deliveries.get(name)
+        way = f"pushed to {delivery.url.partition('?')[0]}" if delivery else "pulled; --deliver-to URL pushes"
+        _tell("Queue", f"{name}  ({resolve_mode(spec, has_redis=credentials.redis is not None)} mode, {way})")
+        for problem in provisioned.schedule_problems:
+            _tell("Warning", problem)
+
+    api = f"http://127.0.0.1:{config.port}"
+    async with serve_dashboard(api, port=dashboard_port) as dashboard:
+
+        def announce() -> None:
+            _tell("API", api)
+            _tell("Dashboard", dashboard)
+            example = f"""delayq send {config.consume[0].name} '{{"hello": "world"}}' --delay 5s --url {api}"""
+            click.echo(f"\nTry: {example}\nCtrl-C stops everything.")
+
+        await serve(config, sources, scheduler=True, stop=stop, on_ready=announce)
+
+
+def _tell(label: str, text: str) -> None:
+    click.echo(f"{label:<10} {safe(text)}")
