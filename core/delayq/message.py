@@ -1,0 +1,185 @@
+"""Messages as they go into and come out of a queue, and the limits on them. Times are epoch milliseconds."""
+
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+
+from delayq.errors import InvalidError, TooLargeError, shown
+
+MIB = 1 << 20
+MAX_BODY = MIB
+MAX_BATCH = 1000
+MAX_BATCH_BYTES = 16 * MIB
+MAX_LABEL = 512
+MAX_ATTRIBUTES = 64  # Each is a header of the delivery, and servers refuse more than about 100.
+MAX_ATTRIBUTE_BYTES = 4096
+MAX_PRIORITY = 100
+MAX_ERROR = 2000
+
+State = Literal["scheduled", "pending", "inFlight", "dead"]
+Outcome = Literal["created", "duplicate", "replaced"]
+Verdict = Literal["failed", "unanswered", "rejected", "returned"]  # see end_attempt in postgres/sql/settle.sql
+Lease = tuple[int, int]  # a message's id, and the token of the claim that holds it
+
+
+class NewMessage(msgspec.Struct, gc=False):
+    body: bytes
+    content_type: str
+    delay: int | None = None
+    at: int | None = None
+    priority: int = 0
+    ttl: int | None = None
+    group: str | None = None
+    attributes: str | None = None  # JSON
+    traceparent: str | None = None
+    tracestate: str | None = None
+    key: str | None = None
+    replace: bool = False
+
+
+class Accepted(msgspec.Struct, gc=False):
+    id: int
+    due_at: int
+    outcome: Outcome = "created"
+
+
+class Moved(msgspec.Struct, gc=False):
+    """A row that a statement changed. `state` is the table's own word, or one of the few that the SQL adds."""
+
+    id: int
+    state: str
+    priority: int
+    due_at: int
+    ready_at: int
+
+
+class Claimed(msgspec.Struct, gc=False):
+    id: int
+    lease: int
+    priority: int
+    due_at: int
+    ready_at: int
+    attempt: int
+    suspect: bool  # Its last attempt, after one that may have failed through another message.
+    content_type: str
+    body: bytes
+    key: str | None
+    group: str | None
+    attributes: str | None
+    traceparent: str | None
+    tracestate: str | None
+    last_error: str | None
+    expires_at: int | None
+    search_seconds: float
+
+
+class Stored(msgspec.Struct, gc=False):
+    id: int
+    state: str
+    priority: int
+    due_at: int
+    ready_at: int
+    attempt: int
+    content_type: str
+    body: bytes
+    key: str | None
+    group: str | None
+    attributes: str | None
+    traceparent: str | None
+    tracestate: str | None
+    last_error: str | None
+    expires_at: int | None
+    leased_by: str | None
+    dead_reason: str | None
+    cancelled: bool
+    held_back: str | None
+
+
+class Failure(msgspec.Struct, gc=False):
+    """How an attempt ended, if not with an ack."""
+
+    verdict: Verdict
+    delay: int | None = None
+    error: str | None = None
+
+
+class Counts(msgspec.Struct, rename="camel", frozen=True):
+    scheduled: int
+    pending: int
+    in_flight: int
+    dead: int
+    held_back: int  # the part of `pending` that waits for its group
+    estimated: list[str]
+    lag_seconds: float
+    mode: str
+    paused: bool
+    limited: str | None
+    degraded: bool
+    degraded_reason: str | None
+
+    @property
+    def deliverable(self) -> int:
+        return 0 if self.paused else self.pending - self.held_back
+
+
+def utf8(field: str, text: str) -> bytes:
+    """The bytes of a text that Postgres can store."""
+    if "\0" in text:
+        raise InvalidError(field, "must not hold a NUL character")
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise InvalidError(field, "is not valid UTF-8") from None
+
+
+def check_label(field: str, text: str) -> str:
+    """A key or a group."""
+    if not 0 < len(utf8(field, text)) <= MAX_LABEL:
+        raise InvalidError(field, f"must be 1 to {MAX_LABEL} bytes long")
+    return text
+
+
+def check_priority(field: str, priority: int) -> int:
+    if not -MAX_PRIORITY <= priority <= MAX_PRIORITY:
+        raise InvalidError(field, f"must be from {-MAX_PRIORITY} to {MAX_PRIORITY}")
+    return priority
+
+
+def check_body(field: str, body: bytes) -> bytes:
+    if len(body) > MAX_BODY:
+        raise TooLargeError(field, "is larger than 1 MiB; store the data elsewhere and send a reference to it")
+    return body
+
+
+_CONTENT_TYPE = re.compile(r"[!-~][ -~]{0,254}")
+_ATTRIBUTE_NAME = re.compile(r"[a-z0-9-]+")
+TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+TRACESTATE = re.compile(r"[ -~]{1,512}")
+
+
+def check_content_type(field: str, text: str) -> str:
+    if not _CONTENT_TYPE.fullmatch(text):
+        raise InvalidError(field, "must be 1 to 255 printable ASCII characters, such as application/json")
+    return text
+
+
+def encode_attributes(field: str, attributes: Mapping[str, str]) -> str | None:
+    size = 0
+    for name, value in attributes.items():
+        if not _ATTRIBUTE_NAME.fullmatch(name):
+            raise InvalidError(field, f"the name {shown(name)} may hold only a-z, 0-9 and '-'")
+        size += len(name) + len(utf8(f"{field}.{name[:60]}", value))
+    if size > MAX_ATTRIBUTE_BYTES or len(attributes) > MAX_ATTRIBUTES:
+        raise TooLargeError(field, f"must be at most {MAX_ATTRIBUTES}, and 4 KiB in all; put the rest in the body")
+    return msgspec.json.encode(attributes).decode() if attributes else None
+
+
+def decode_attributes(attributes: str | None) -> dict[str, str]:
+    return msgspec.json.decode(attributes, type=dict[str, str]) if attributes else {}
+
+
+def storable_error(text: str) -> str:
+    """An error is cut to fit and never refused: the nack that carries it matters more."""
+    return text[:MAX_ERROR].replace("\0", "\ufffd").encode(errors="replace").decode()

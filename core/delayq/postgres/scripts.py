@@ -1,0 +1,75 @@
+"""Loads the SQL files. `@schema@` in them stands for the queue's schema, and `@pinned@` for the settings below."""
+
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+
+from delayq.errors import UnavailableError
+from delayq.names import QueueName
+
+_FOLDER = Path(__file__).parent
+
+# A plan is cached while the table may be empty, and must still be right at ten million rows: 5.8 s a promote
+# otherwise. Settings on the function, unlike those on a session, also hold behind a pooler.
+_PINNED = " ".join(
+    f"SET {setting}"
+    for setting in (
+        "enable_seqscan = off",
+        "enable_bitmapscan = off",
+        "enable_sort = off",
+        "enable_incremental_sort = off",
+        "jit = off",
+        "plan_cache_mode = force_generic_plan",
+    )
+)
+
+# In the order of their dependencies. They are replaced as a whole, under running sidecars of the release before: keep
+# each function's arguments and results, and ship every change with a migration, even an empty one, so that an older
+# provisioner leaves them alone.
+_FUNCTION_FILES = (
+    "basics",
+    "claim",
+    "settle",
+    "read",
+    "change",
+    "enqueue",
+    "groups",
+    "schedule",
+    "count",
+    "heartbeat",
+    "configure",
+    "from_sql",
+)
+
+_MIGRATION_FILES = sorted((_FOLDER / "migrations").glob("*.sql"))
+VERSION = len(_MIGRATION_FILES)
+
+
+def migrations() -> list[str]:
+    return [path.read_text(encoding="utf-8") for path in _MIGRATION_FILES]
+
+
+@cache
+def script(name: str) -> str:
+    return (_FOLDER / "sql" / f"{name}.sql").read_text(encoding="utf-8")
+
+
+@cache
+def functions() -> str:
+    return "\n".join(map(script, _FUNCTION_FILES)).replace("@pinned@", _PINNED)
+
+
+def check_version(oldest_client: int, version: int = VERSION) -> None:
+    if oldest_client > version:
+        raise UnavailableError(
+            "SchemaTooNew", "a later release of delayq has migrated this queue: upgrade this process"
+        )
+
+
+def digest(text: str) -> str:
+    return sha256(text.encode()).hexdigest()
+
+
+def for_queue(sql: str, name: QueueName) -> str:
+    """The one place where a name enters SQL. A schema's name holds only [a-z0-9_], so it needs no quotes."""
+    return sql.replace("@schema@", name.schema)

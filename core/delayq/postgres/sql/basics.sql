@@ -1,0 +1,46 @@
+-- Small pieces that the other files share. The planner inlines the ones written in plain SQL.
+
+-- Rounded down, so that nothing is early. now() would be frozen inside a caller's transaction.
+CREATE OR REPLACE FUNCTION @schema@.clock() RETURNS timestamptz LANGUAGE sql VOLATILE
+RETURN date_bin('1 millisecond', clock_timestamp(), 'epoch');
+
+CREATE OR REPLACE FUNCTION @schema@.span(ms bigint) RETURNS interval LANGUAGE sql IMMUTABLE
+RETURN ms * interval '1 millisecond';
+
+CREATE OR REPLACE FUNCTION @schema@.instant(ms bigint) RETURNS timestamptz LANGUAGE sql STABLE
+RETURN timestamptz 'epoch' + @schema@.span(ms);
+
+CREATE OR REPLACE FUNCTION @schema@.ms(moment timestamptz) RETURNS bigint LANGUAGE sql STABLE
+RETURN (date_part('epoch', moment) * 1000)::bigint;
+
+-- The extra millisecond makes up for clock() rounding down.
+CREATE OR REPLACE FUNCTION @schema@.later(v_now timestamptz, delay_ms bigint) RETURNS timestamptz LANGUAGE sql STABLE
+RETURN v_now + @schema@.span(CASE WHEN delay_ms > 0 THEN delay_ms + 1 ELSE 0 END);
+
+-- Naming every priority lets an index on (priority, time) skip future rows: 0.26 ms against 20 ms with 500,000 of them.
+CREATE OR REPLACE FUNCTION @schema@.priorities() RETURNS smallint[] LANGUAGE sql IMMUTABLE
+RETURN ARRAY(SELECT generate_series(100, -100, -1)::smallint);
+
+CREATE OR REPLACE FUNCTION @schema@.waiting_state(ready_at timestamptz, v_now timestamptz, needs_slot boolean)
+RETURNS @schema@.state LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN ready_at > v_now THEN 'scheduled'::@schema@.state WHEN needs_slot THEN 'parked' ELSE 'pending' END;
+
+-- Tests the state in a form that matches no partial index. A lookup by id must use the primary key, and a planner
+-- that has only seen an empty table rates a walk through the whole pending index just as cheap.
+CREATE OR REPLACE FUNCTION @schema@.is_state(actual @schema@.state, wanted @schema@.state)
+RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN enum_cmp(actual, wanted) = 0;
+
+CREATE OR REPLACE FUNCTION @schema@.mark_groups(p_groups text[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO @schema@.changed_groups (group_name)
+    SELECT DISTINCT name FROM unnest(p_groups) name WHERE name IS NOT NULL;
+END $$;
+
+-- The rows are locked by the caller.
+CREATE OR REPLACE FUNCTION @schema@.bury(p_rows tid[], p_reason text) RETURNS void LANGUAGE plpgsql @pinned@ AS $$
+BEGIN
+    UPDATE @schema@.messages
+    SET state = 'dead', dead_reason = p_reason, died_at = @schema@.clock(), lease = NULL, visible_at = NULL, slot = NULL
+    WHERE ctid = ANY (p_rows);
+END $$;

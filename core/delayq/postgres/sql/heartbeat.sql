@@ -1,0 +1,56 @@
+-- The one statement of an idle process. It says that the process is alive, and learns the settings, whether a message
+-- is pending, and whether it must stand in for the scheduler. The stand-in is the live sidecar with the lowest id;
+-- two at once, for a moment, do no harm.
+CREATE OR REPLACE FUNCTION @schema@.heartbeat(
+    p_id bigint, p_can_step boolean, p_report text, p_wants_work boolean,
+    OUT o_settings text, OUT o_stand_in boolean, OUT o_has_pending boolean, OUT o_now_ms bigint
+) LANGUAGE plpgsql @pinned@ AS $$
+DECLARE
+    v_now timestamptz := @schema@.clock();
+BEGIN
+    PERFORM set_config('synchronous_commit', 'off', true);
+    UPDATE @schema@.processes SET seen_at = v_now, can_step = p_can_step, report = p_report::jsonb WHERE id = p_id;
+    IF NOT FOUND THEN
+        INSERT INTO @schema@.processes VALUES (p_id, v_now, p_can_step, p_report::jsonb) ON CONFLICT DO NOTHING;
+        DELETE FROM @schema@.processes WHERE id = ANY (ARRAY(
+            SELECT id FROM @schema@.processes WHERE id >= 0 AND seen_at < v_now - interval '1 min' FOR UPDATE SKIP LOCKED));
+    END IF;
+
+    o_stand_in := NOT EXISTS (
+        SELECT FROM @schema@.processes
+        WHERE id >= 0 AND id <> p_id AND can_step AND seen_at > v_now - interval '3 s'
+            AND (report -> 'scheduler' = 'true' OR id < p_id));
+    o_has_pending := p_wants_work AND EXISTS (SELECT FROM @schema@.messages WHERE state = 'pending');
+    SELECT to_jsonb(s) || jsonb_build_object(
+        'identity', meta.identity, 'oldest_client', meta.oldest_client,
+        'schedules', ARRAY(
+            SELECT jsonb_build_object('name', name, 'cron', cron, 'time_zone', time_zone, 'next_at', @schema@.ms(next_at))
+            FROM @schema@.schedules ORDER BY name))
+    INTO o_settings FROM @schema@.settings s, @schema@.meta WHERE s.only_row AND meta.only_row;
+    o_now_ms := @schema@.ms(@schema@.clock());
+END $$;
+
+CREATE OR REPLACE FUNCTION @schema@.leave(p_id bigint) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM @schema@.processes WHERE id = p_id
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.live_processes() RETURNS TABLE (report text, seen_ms bigint) LANGUAGE sql AS $$
+    SELECT report::text, @schema@.ms(seen_at) FROM @schema@.processes
+    WHERE seen_at > clock_timestamp() - interval '5 s' ORDER BY report ->> 'name', id
+$$;
+
+-- Sent outside the transaction that made the news, since transactions that NOTIFY commit one at a time, server-wide.
+CREATE OR REPLACE FUNCTION @schema@.announce(p_news text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM set_config('synchronous_commit', 'off', true), pg_notify('@schema@', p_news);
+END $$;
+
+-- Whether connections are scarce, so that a process should make do with one and leave the rest to others.
+CREATE OR REPLACE FUNCTION @schema@.crowded() RETURNS boolean LANGUAGE sql AS $$
+    SELECT count(*) > 0.75 * current_setting('max_connections')::integer
+        OR 2 * count(*) FILTER (WHERE usename = session_user)
+            > (SELECT rolconnlimit FROM pg_roles WHERE rolname = session_user AND rolconnlimit >= 0)
+        OR 2 * count(*) FILTER (WHERE datname = current_database())
+            > (SELECT datconnlimit FROM pg_database WHERE datname = current_database() AND datconnlimit >= 0)
+    FROM pg_stat_activity WHERE datid IS NOT NULL
+$$;

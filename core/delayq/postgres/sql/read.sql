@@ -1,0 +1,78 @@
+-- Finding and reading messages. Nothing here locks or changes a row.
+
+-- The messages that still exist, in the order given, until their bodies reach p_max_bytes.
+CREATE OR REPLACE FUNCTION @schema@.read(p_ids bigint[], p_max_bytes integer)
+RETURNS SETOF @schema@.shown LANGUAGE plpgsql @pinned@ AS $$
+DECLARE
+    v_holds_pending text := (
+        SELECT CASE WHEN paused THEN 'paused' ELSE (SELECT o_limit FROM @schema@.allowance()) END
+        FROM @schema@.settings WHERE only_row);
+BEGIN
+    RETURN QUERY
+    SELECT id, state::text, priority, @schema@.ms(due_at), @schema@.ms(scheduled_at), attempt, content_type, body,
+        key COLLATE "default", group_name COLLATE "default", attributes::text, traceparent, tracestate, last_error,
+        @schema@.ms(expires_at), leased_by, dead_reason, cancelled,
+        CASE WHEN state = 'pending' OR (state = 'parked' AND v_holds_pending = 'paused') THEN v_holds_pending
+            WHEN state = 'parked' THEN 'group' END
+    FROM (
+        SELECT m.*, sum(octet_length(m.body)) OVER (ROWS UNBOUNDED PRECEDING) - octet_length(m.body) AS before
+        FROM unnest(p_ids) wanted, LATERAL (SELECT * FROM @schema@.messages WHERE id = wanted LIMIT 1) m
+    ) sized
+    WHERE before < p_max_bytes;
+END $$;
+
+CREATE OR REPLACE FUNCTION @schema@.read_one(p_id bigint, p_key text)
+RETURNS SETOF @schema@.shown LANGUAGE plpgsql @pinned@ AS $$
+DECLARE
+    v_id bigint;
+BEGIN
+    -- A replace may give the key to another row between the two statements.
+    LOOP
+        v_id := coalesce(p_id, (SELECT id FROM @schema@.messages WHERE key = p_key AND state <> 'dead' AND NOT cancelled));
+        RETURN QUERY SELECT * FROM @schema@.read(ARRAY[v_id], 1);
+        EXIT WHEN FOUND OR v_id IS NULL OR p_id IS NOT NULL;
+    END LOOP;
+END $$;
+
+-- A page of ids in (time, id) order, after the given position. The time is whichever an index holds for the state.
+-- The statement is planned at each call, since the best index depends on the filters. Users' values are bound.
+CREATE OR REPLACE FUNCTION @schema@.matching(
+    p_states text[], p_ids bigint[], p_group text, p_key text, p_reason text, p_error text,
+    p_after_ms bigint, p_after_id bigint, p_max integer, OUT o_ids bigint[], OUT o_positions bigint[]
+) LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    v_state text;
+    v_time text;
+    v_by_priority boolean;
+    v_branches text[];
+BEGIN
+    FOREACH v_state IN ARRAY p_states LOOP
+        v_time := CASE
+            WHEN p_group IS NOT NULL THEN 'due_at'
+            WHEN v_state = 'scheduled' THEN 'scheduled_at'
+            WHEN v_state = 'dead' THEN 'died_at'
+            ELSE 'due_at' END;
+        v_by_priority := v_state IN ('scheduled', 'parked', 'pending') AND num_nonnulls(p_ids, p_group, p_key) = 0;
+        v_branches := v_branches || format(
+            'SELECT page.* FROM %s LATERAL (SELECT id, %I AS moment FROM @schema@.messages WHERE %s ORDER BY 2, 1 LIMIT $7) page',
+            CASE WHEN v_by_priority THEN 'unnest(@schema@.priorities()) p,' END,
+            v_time,
+            concat_ws(' AND ',
+                format('(%I, id) > ($5, $6)', v_time),
+                format(CASE WHEN p_ids IS NULL AND (p_key IS NULL OR v_state = 'dead')
+                    THEN 'state = %L' ELSE '@schema@.is_state(state, %L)' END, v_state),
+                CASE WHEN v_by_priority THEN 'priority = p' END,
+                CASE WHEN p_ids IS NOT NULL THEN 'id = ANY ($1)' END,
+                CASE WHEN p_group IS NOT NULL THEN 'group_name = $2' END,
+                CASE WHEN p_key IS NOT NULL THEN 'key = $3' END,
+                CASE WHEN p_key IS NOT NULL AND v_state <> 'dead' THEN 'state <> ''dead'' AND NOT cancelled' END,
+                CASE WHEN p_reason IS NOT NULL THEN 'dead_reason = $8' END,
+                CASE WHEN p_error IS NOT NULL THEN 'coalesce(last_error, '''') = $4' END));
+    END LOOP;
+    EXECUTE format(
+        'SELECT array_agg(id), array_agg(@schema@.ms(moment)) FROM (%s ORDER BY 2, 1 LIMIT $7) found',
+        array_to_string(v_branches, ' UNION ALL '))
+    INTO o_ids, o_positions
+    USING p_ids, p_group, p_key, p_error, coalesce(@schema@.instant(p_after_ms), '-infinity'), coalesce(p_after_id, 0),
+        p_max, p_reason;
+END $$;
