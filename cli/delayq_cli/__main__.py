@@ -1,0 +1,3 @@
+from delayq_cli.main import main
+
+main(prog_name="delayq")

@@ -1,0 +1,83 @@
+"""The commands that run delayq without Kubernetes, and that the operator's pods run too."""
+
+import asyncio
+from collections.abc import Mapping
+
+import click
+
+from delayq.annotations import ANNOTATIONS, parse_settings
+from delayq.credentials import Endpoint
+from delayq.errors import DelayqError
+from delayq.names import QueueName
+from delayq.spec import resolve_mode
+from delayq_cli.terminal import safe
+from delayq_cli.wiring import EXTRA_FLAGS, Stores, annotation_options, provision_stores, run, store_options
+
+_health_host = click.option(
+    "--health-host", default="127.0.0.1", show_default=True, help="The health port's address, or * for all."
+)
+
+
+@click.command()
+@click.option("-f", "--file", required=True, metavar="FILE", help="YAML with DelayedQueue resources, or - for stdin.")
+@store_options
+def provision(file: str, stores: Stores) -> None:
+    """Create the queues of FILE in the stores, or bring them up to date with it and with this release."""
+    from delayq_cli.queue_files import load_queues
+
+    problems = []
+    for name, spec in load_queues(file):
+        credentials = stores.source(name)()
+        provisioned = asyncio.run(provision_stores(name, spec, credentials))
+        mode = resolve_mode(spec, has_redis=credentials.redis is not None)
+        click.echo(f"{name} {'provisioned' if provisioned.changed else 'unchanged'}: mode {mode}, schema {name.schema}")
+        if mode == "Hybrid" and credentials.redis and (problem := asyncio.run(_try_redis(name, credentials.redis))):
+            click.echo(f"Warning: {name} will work without Redis for now: {safe(problem)}", err=True)
+        problems += [f"{name}: {problem}" for problem in provisioned.schedule_problems]
+    if problems:
+        raise DelayqError("\n".join(["these schedules are off; all else is applied", *problems]))
+
+
+async def _try_redis(name: QueueName, endpoint: Endpoint) -> str | None:
+    from delayq.redis import address
+    from delayq.redis.keys import create_keys
+
+    client = address.make_client(address.parse_address(endpoint), socket_timeout=3)
+    try:
+        await create_keys(client, name)
+    except Exception as error:
+        return str(address.explain(error))
+    finally:
+        await address.close_client(client)
+    return None
+
+
+@click.command()
+@click.option("--queue", required=True, metavar="NAMESPACE/NAME", help="The queue.")
+@annotation_options("port", "health-port")
+@_health_host
+@store_options
+def scheduler(queue: str, settings: dict[str, str], health_host: str, stores: Stores) -> None:
+    """Promote a queue's due messages, and serve its localhost API. Run as many as you like."""
+    _serve({**settings, "consume": str(QueueName.parse(queue))}, stores, health_host, scheduler=True)
+
+
+@click.command(context_settings=EXTRA_FLAGS)
+@annotation_options(*ANNOTATIONS)
+@_health_host
+@store_options
+def sidecar(settings: dict[str, str], health_host: str, stores: Stores) -> None:
+    """Serve the localhost API, and deliver messages to an app.
+
+    Queues are named as NAMESPACE/NAME. A delivery flag takes a queue's name as a suffix: --concurrency.pdf 2.
+    """
+    _serve(settings, stores, health_host, scheduler=False)
+
+
+def _serve(settings: Mapping[str, str], stores: Stores, health_host: str, *, scheduler: bool) -> None:
+    config = parse_settings(settings, prefix="--")
+    sources = {queue: stores.source(queue) for queue in config.queues}
+
+    from delayq_sidecar.service import serve
+
+    run(lambda stop: serve(config, sources, scheduler=scheduler, stop=stop, health_host=health_host))

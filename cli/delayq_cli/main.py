@@ -1,0 +1,63 @@
+"""The `delayq` command. A subcommand is imported only when it is used, so a sidecar never loads kopf or kubernetes."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from delayq.errors import DelayqError
+from delayq_cli.terminal import safe
+
+# name: its place under delayq_cli.commands, and its line in the help
+_SECTIONS = {
+    "Run": {
+        "dev": ("dev:dev", "Everything in one process, with its own Postgres and Redis."),
+        "provision": ("services:provision", "Create queues in the stores, or change their settings."),
+        "scheduler": ("services:scheduler", "Promote a queue's due messages."),
+        "sidecar": ("services:sidecar", "Serve the localhost API, and deliver to an app."),
+        "operator": ("operator:operator", "Reconcile DelayedQueue resources."),
+        "webhook": ("webhook:webhook", "Inject the sidecar into annotated pods."),
+    },
+    "See and steer": {
+        "status": ("queues:status", "Show counts, and say why nothing is moving."),
+        "send": ("messages:send", "Send a message."),
+        "import": ("importing:import_", "Schedule messages from a CSV or JSON Lines file."),
+        "list": ("messages:list_", "List messages."),
+        "get": ("messages:get", "Show a message."),
+        "cancel": ("messages:cancel", "Cancel a message."),
+        "reschedule": ("messages:reschedule", "Change a message's due time or priority."),
+        "redrive": ("queues:redrive", "Bring dead messages back."),
+        "purge": ("queues:purge", "Delete messages by state."),
+        "dashboard": ("dashboard:dashboard", "Serve a dashboard on loopback."),
+    },
+}
+_COMMANDS = {name: place for section in _SECTIONS.values() for name, (place, _) in section.items()}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, _, attribute = _COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(import_module(f"delayq_cli.commands.{module}"), attribute)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, line) for name, (_, line) in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except DelayqError as error:
+            raise click.ClickException("\n".join(map(safe, str(error).split("\n")))) from None
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="delayq")
+def main() -> None:
+    """Delayed messages for Kubernetes workloads, on Postgres."""

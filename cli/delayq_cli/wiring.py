@@ -1,0 +1,182 @@
+"""What the commands that run a process share: their options, their event loop, and provisioning."""
+
+import asyncio
+import functools
+import os
+import signal
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import uvloop
+
+from delayq import credentials
+from delayq.annotations import ANNOTATIONS
+from delayq.credentials import Credentials, CredentialSource, Endpoint
+from delayq.errors import InvalidError
+from delayq.logs import setup_logging
+from delayq.names import QueueName
+from delayq.spec import QueueSpec, resolve_mode
+
+if TYPE_CHECKING:
+    from delayq.postgres.provision import Provisioned
+
+Command = Callable[..., None]
+
+
+def run(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+    """The first SIGTERM or SIGINT sets the event. A second one ends the process at once."""
+    setup_logging()
+
+    async def supervised() -> None:
+        stop = asyncio.Event()
+
+        def on_signal(number: int) -> None:
+            if stop.is_set():
+                os._exit(128 + number)
+            stop.set()
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+        await main(stop)
+
+    uvloop.run(supervised())
+
+
+@dataclass(frozen=True, repr=False)
+class StoreFlags:
+    url: str | None
+    file: Path | None
+    ca: Path | None
+
+    def endpoint(self) -> Endpoint | None:
+        url = _read_text(self.file) if self.file else self.url
+        return Endpoint(url, _read_text(self.ca) if self.ca else None) if url is not None else None
+
+
+@dataclass(frozen=True)
+class Stores:
+    postgres: StoreFlags
+    redis: StoreFlags
+    folder: Path | None
+
+    def source(self, queue: QueueName) -> CredentialSource:
+        return credentials.mounted(self.folder, queue.name) if self.folder else self._from_flags
+
+    def _from_flags(self) -> Credentials:
+        postgres = self.postgres.endpoint()
+        if postgres is None:
+            raise InvalidError("--postgres", "is required, unless --postgres-file or --credentials is given")
+        return Credentials(postgres, self.redis.endpoint())
+
+
+def _read_text(path: Path) -> str:
+    return credentials.read_file(path).decode("utf-8-sig", errors="replace")
+
+
+def store_options(command: Command) -> Command:
+    """Adds the flags that say where the stores are, and passes `stores: Stores`."""
+
+    @functools.wraps(command)
+    def with_stores(folder: Path | None, **options: Any) -> None:
+        postgres, redis = (
+            StoreFlags(*(options.pop(store + suffix) for suffix in ("", "_file", "_ca")))
+            for store in ("postgres", "redis")
+        )
+        command(stores=Stores(postgres, redis, folder), **options)
+
+    file = click.Path(dir_okay=False, path_type=Path)
+    decorated: Command = click.option(
+        "--credentials",
+        "folder",
+        type=click.Path(file_okay=False, path_type=Path),
+        help=f"Read DIRECTORY/<queue>/{credentials.SECRET_KEY}, in place of the flags above.",
+    )(with_stores)
+    for store in ("redis", "postgres"):
+        title = store.capitalize()
+        for option in (
+            click.option(f"--{store}-ca", type=file, help=f"The CA that signed {title}'s certificate, as PEM."),
+            click.option(
+                f"--{store}-file", type=file, help=f"A file that holds the {title} URL. Changes are followed."
+            ),
+            click.option(
+                f"--{store}",
+                metavar="URL",
+                envvar=f"DELAYQ_{store.upper()}",
+                show_envvar=True,
+                help=f"The {title} URL.",
+            ),
+        ):
+            decorated = option(decorated)
+    return decorated
+
+
+EXTRA_FLAGS = {"ignore_unknown_options": True, "allow_extra_args": True}
+
+
+def annotation_options(*keys: str) -> Callable[[Command], Command]:
+    """Adds a flag for each of these annotations, and passes `settings`, as `parse_settings` takes them.
+
+    A command with `context_settings=EXTRA_FLAGS` also takes suffixed flags, such as `--concurrency.pdf 2`.
+    """
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_settings(**options: Any) -> None:
+            given = {key: options.pop(key.replace("-", "_")) for key in keys}
+            settings = {key: _joined(key, values) for key, values in given.items() if values}
+            command(settings=settings | _suffixed(click.get_current_context().args), **options)
+
+        decorated: Command = with_settings
+        for annotation in (ANNOTATIONS[key] for key in reversed(keys)):
+            default = f"  [default: {annotation.default}]" if annotation.default else ""
+            option = click.option(
+                f"--{annotation.key}", multiple=True, help=annotation.help + default, hidden=annotation.pod_only
+            )
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+def _joined(key: str, values: tuple[str, ...]) -> str:
+    """A repeated list adds up; for any other flag the last one counts."""
+    if key in ("consume", "produce"):
+        return ",".join(values)
+    return "\n".join(values) if key.endswith("-headers") else values[-1]
+
+
+def _suffixed(arguments: list[str]) -> dict[str, str]:
+    settings = {}
+    rest = iter(arguments)
+    for argument in rest:
+        if not argument.startswith("--"):  # It is not repeated: it may be a URL that lost its flag.
+            raise click.UsageError("Got an argument with no flag before it.")
+        key, equals, value = argument[2:].partition("=")
+        given = value if equals else next(rest, None)
+        if given is None:
+            raise click.UsageError(f"Option '--{key}' is unknown, or needs a value.")
+        settings[key] = given
+    return settings
+
+
+async def provision_stores(name: QueueName, spec: QueueSpec, stores: Credentials) -> "Provisioned":
+    """Redis is only an index, so one that is away does not fail this: its keys appear with the first message."""
+    import asyncpg
+
+    from delayq.postgres import address
+    from delayq.postgres.provision import provision
+    from delayq.redis.url import parse_address as check_redis_url
+
+    mode = resolve_mode(spec, has_redis=stores.redis is not None)
+    if stores.redis:
+        check_redis_url(stores.redis)
+    connection = await address.connect(address.parse_address(stores.postgres))
+    try:
+        return await provision(connection, name, spec, mode)
+    except (asyncpg.PostgresError, asyncpg.InterfaceError, OSError) as error:
+        raise address.explain(error) from None
+    finally:
+        connection.terminate()

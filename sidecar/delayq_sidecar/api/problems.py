@@ -1,0 +1,69 @@
+"""Errors as RFC 9457 problem documents."""
+
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+from msgspec import UNSET, Meta, UnsetType
+
+from delayq.errors import ConflictError, DelayqError, InvalidError, NotFoundError, TooLargeError, UnavailableError
+
+KINDS = {
+    "invalid": (400, "Invalid request"),
+    "forbidden": (403, "Forbidden"),
+    "not-found": (404, "No such message"),
+    "unknown-queue": (404, "No such queue"),
+    "unknown-route": (404, "No such route"),
+    "method-not-allowed": (405, "Method not allowed"),
+    "timeout": (408, "The request came too slowly"),
+    "conflict": (409, "The message's state forbids this"),
+    "too-large": (413, "Too large"),
+    "overloaded": (429, "Too many requests at once"),
+    "internal": (500, "Internal error"),
+    "unavailable": (503, "Postgres is unavailable"),
+    "locked": (503, "Held by an open transaction"),
+}
+_BY_CLASS = (
+    (TooLargeError, "too-large"),
+    (InvalidError, "invalid"),
+    (NotFoundError, "not-found"),
+    (ConflictError, "conflict"),
+    (UnavailableError, "unavailable"),
+)
+
+
+class Problem(msgspec.Struct):
+    type: Annotated[str, Meta(description="`urn:delayq:problem:` and one of: " + ", ".join(KINDS))]
+    title: str
+    status: int
+    detail: str
+    field: Annotated[str | UnsetType, Meta(description="The field, parameter or header at fault.")] = UNSET
+
+
+class RefusedError(DelayqError):
+    def __init__(self, kind: str, detail: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(detail)
+        self.kind = kind
+        self.headers = headers or {}
+
+
+def problem_response(error: DelayqError) -> web.Response:
+    headers = {"Content-Type": "application/problem+json"}
+    if isinstance(error, RefusedError):
+        kind = error.kind
+        headers |= error.headers
+    elif isinstance(error, UnavailableError) and error.reason == "Contended":
+        kind = "locked"
+    else:
+        kind = next((kind for error_class, kind in _BY_CLASS if isinstance(error, error_class)), "internal")
+    status, title = KINDS[kind]
+    if status in (429, 503):
+        headers["Retry-After"] = "1"
+    field = _text(error.field) if isinstance(error, InvalidError) else UNSET
+    problem = Problem(f"urn:delayq:problem:{kind}", title, status, _text(str(error)), field)
+    return web.Response(status=status, headers=headers, body=msgspec.json.encode(problem))
+
+
+def _text(text: str) -> str:
+    """It may quote input that is long, or not UTF-8."""
+    return text[:1000].encode(errors="backslashreplace").decode()

@@ -1,0 +1,152 @@
+"""Takes an HTTP request to its handler and back. It uses aiohttp's low-level server, and no router or middleware."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+
+import msgspec
+from aiohttp import web
+
+from delayq.errors import DelayqError, shown
+from delayq.message import check_label
+from delayq.postgres.store import Target
+from delayq_sidecar.api import parsing, types
+from delayq_sidecar.api.admission import SMALL, TRANSFER_SECONDS, Budget, expected_size, read_body
+from delayq_sidecar.api.handlers import Call
+from delayq_sidecar.api.origin import refusal
+from delayq_sidecar.api.problems import RefusedError, problem_response
+from delayq_sidecar.api.routes import ROUTES, Route
+from delayq_sidecar.served import Served
+from delayq_sidecar.tracing import Tracer
+
+log = logging.getLogger(__name__)
+
+_PREFIX = "/v1/queues/"
+_MOST_REQUESTS = 2000
+_JSON = {"Content-Type": "application/json"}
+_BY_PATH = {path: {r.method: r for r in ROUTES if r.path == path} for path in {route.path for route in ROUTES}}
+
+
+class Api:
+    def __init__(self, queues: Mapping[str, Served], tracer: Tracer | None, drain: Callable[[], None]) -> None:
+        self._queues = queues
+        self._tracer = tracer
+        self._drain = drain
+        self._budget = Budget()
+        self._requests = 0
+        self.closing = False
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        self._requests += 1
+        try:
+            if why := refusal(request.headers):
+                raise RefusedError("forbidden", why)
+            if self._requests > _MOST_REQUESTS:
+                raise RefusedError("overloaded", f"more than {_MOST_REQUESTS} requests are open; use /batch")
+            path, _, query = request.raw_path.partition("?")
+            if path.startswith(_PREFIX):
+                return await self._answer(request, await self._call(request, path[len(_PREFIX) :], query))
+            return await self._answer(request, self._outside_queues(request.method, path, query))
+        except DelayqError as error:
+            return problem_response(error)
+        except Exception:
+            log.exception("a request failed")
+            return problem_response(RefusedError("internal", "the sidecar failed; see its log"))
+        finally:
+            self._requests -= 1
+
+    def _outside_queues(self, method: str, path: str, query: str) -> object:
+        allowed = {"/v1/queues": "GET", "/openapi.json": "GET", "/v1/drain": "POST"}.get(path)
+        if allowed is None:
+            raise _no_route(path)
+        if method != allowed:
+            raise _wrong_method(allowed)
+        parsing.parse_query(query, types.Request)
+        if path == "/v1/drain":
+            self._drain()
+            return 202, None
+        if path == "/openapi.json":
+            from delayq_sidecar.api.openapi import document
+
+            return document()
+        names = ((served.queue.name, served.puller is not None) for served in self._queues.values())
+        return types.Queues([types.QueueEntry(name.name, name.namespace, consume) for name, consume in names])
+
+    async def _call(self, request: web.BaseRequest, path: str, query: str) -> object:
+        name, slash, rest = path.partition("/")
+        served = self._queues.get(name)
+        if served is None:
+            raise RefusedError(
+                "unknown-queue",
+                f"this process has no queue {shown(name)}, only {', '.join(self._queues)}. Give the name with no "
+                "namespace, and list it in the pod's `consume` or `produce`",
+            )
+        route, target = _find_route(request.method, slash + rest)
+        if query and route.query is None:
+            parsing.parse_query(query, types.Request)
+
+        def gone() -> bool:
+            return self.closing or request.transport is None or request.transport.is_closing()
+
+        size = expected_size(request, route.max_bytes)
+        if heavy := size > SMALL:
+            await self._budget.take(size)
+        try:
+            call = Call(served, query, request.headers, b"", target, self._tracer, gone, self._budget.has_room)
+            if size:
+                call.body = await read_body(request, route.max_bytes)
+            if route.method == "GET" and not self._budget.has_room():
+                await self._budget.take(0)
+            return await route.handler(call)
+        finally:
+            if heavy:
+                self._budget.release(size)
+
+    async def _answer(self, request: web.BaseRequest, result: object) -> web.StreamResponse:
+        status, document = result if isinstance(result, tuple) else (200, result)
+        if document is None:
+            return web.Response(status=status)
+        body = msgspec.json.encode(document)
+        response = web.Response(status=status, headers=_JSON, body=body)
+        if len(body) > SMALL:
+            del result, document
+            await self._send_now(request, response, len(body))
+        return response
+
+    async def _send_now(self, request: web.BaseRequest, response: web.Response, size: int) -> None:
+        """A large answer counts against the budget until it has left, and a reader that stalls is cut off."""
+        self._budget.charge(size)
+        try:
+            async with asyncio.timeout(TRANSFER_SECONDS):
+                await response.prepare(request)
+                await response.write_eof()
+        except (TimeoutError, ConnectionError):
+            if request.transport:
+                request.transport.abort()
+        finally:
+            self._budget.release(size)
+
+
+def _find_route(method: str, path: str) -> tuple[Route, Target | None]:
+    template, tail = path, None
+    if path.startswith("/keys/"):
+        template, tail = "/keys/{key}", path.removeprefix("/keys/")
+    elif path.startswith("/messages/"):
+        template, tail = "/messages/{id}", path.removeprefix("/messages/")
+    if (routes := _BY_PATH.get(template)) is None:
+        raise _no_route(path)
+    if (route := routes.get(method)) is None:
+        raise _wrong_method(", ".join(routes))
+    if tail is None:
+        return route, None
+    if template == "/keys/{key}":
+        return route, check_label("key", parsing.unquoted("key", tail))
+    return route, parsing.message_id("id", tail)
+
+
+def _no_route(path: str) -> RefusedError:
+    return RefusedError("unknown-route", f"there is no route {shown(path)}; /openapi.json lists them")
+
+
+def _wrong_method(allowed: str) -> RefusedError:
+    return RefusedError("method-not-allowed", f"this route takes {allowed}", {"Allow": allowed})

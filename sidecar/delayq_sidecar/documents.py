@@ -1,0 +1,116 @@
+"""A message as JSON, which the API and batched deliveries share."""
+
+import re
+from functools import lru_cache
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import UNSET, Meta, Raw, UnsetType
+
+from delayq.message import Claimed, State, Stored, decode_attributes
+from delayq.postgres.browse import public_state
+from delayq.times import format_instant
+
+Instant = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+
+
+class Message(msgspec.Struct, rename="camel", gc=False):
+    id: str
+    state: State
+    attempt: Annotated[int, Meta(description="Attempts begun so far.")]
+    due_at: Instant
+    next_attempt_at: Instant | None
+    expires_at: Instant | None
+    priority: int
+    key: str | None
+    group: str | None
+    attributes: dict[str, str]
+    leased_by: Annotated[str | None, Meta(description="The pod that holds it, or held it last.")]
+    last_error: str | None
+    dead_reason: Literal["attempts", "rejected", "expired"] | None
+    held_back: Annotated[
+        Literal["paused", "group", "concurrency", "rate"] | None, Meta(description="Why a pending message must wait.")
+    ]
+    cancelled: Annotated[bool, Meta(description="Cancelled in flight: it will not be tried again.")]
+    traceparent: str | None
+    content_type: str
+    body: Annotated[Any, Meta(description="The JSON value itself, or a string for a text type.")] = UNSET
+    body_base64: Annotated[bytes | UnsetType, Meta(description="Replaces a body that cannot be shown so.")] = UNSET
+    tracestate: str | UnsetType = UNSET
+    receipt: Annotated[str | UnsetType, Meta(description="Only from /receive.")] = UNSET
+
+
+_JSON_TYPE = re.compile(r"(application|text)/([^;]*\+)?json *(;.*)?")
+_TEXT_TYPE = re.compile(r"(text/[^;]*|application/([^;]*\+)?(xml|yaml|x-ndjson|x-www-form-urlencoded)) *(;.*)?")
+_OTHER_CHARSET = re.compile(r'charset=(?!"?(utf-?8|us-ascii)\b)')
+_check_json = msgspec.json.Decoder(Raw).decode
+
+
+@lru_cache(maxsize=256)
+def body_kind(content_type: str) -> Literal["json", "text", "bytes"]:
+    lowered = content_type.lower()
+    if _OTHER_CHARSET.search(lowered):
+        return "bytes"
+    return "json" if _JSON_TYPE.fullmatch(lowered) else "text" if _TEXT_TYPE.fullmatch(lowered) else "bytes"
+
+
+def _shown_body(content_type: str, body: bytes) -> tuple[Any, bytes | UnsetType]:
+    kind = body_kind(content_type)
+    try:
+        if kind == "text":
+            return body.decode(), UNSET
+        if kind == "json":
+            _check_json(body)
+            if not body.isascii():
+                body.decode()  # The JSON check lets invalid UTF-8 through.
+            return Raw(body), UNSET
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        pass
+    return UNSET, body
+
+
+def stored_document(message: Stored) -> Message:
+    waiting = message.state in ("scheduled", "parked", "pending")
+    next_attempt_at = format_instant(message.ready_at) if waiting else None
+    state = public_state(message.state)
+    return _document(
+        message, state, message.dead_reason, message.held_back, next_attempt_at, message.leased_by, message.cancelled
+    )
+
+
+def claimed_document(message: Claimed, holder: str) -> Message:
+    return _document(message, "inFlight", None, None, None, holder, False)
+
+
+def _document(
+    message: Claimed | Stored,
+    state: Any,
+    dead_reason: Any,
+    held_back: Any,
+    next_attempt_at: str | None,
+    leased_by: str | None,
+    cancelled: bool,
+) -> Message:
+    body, body_base64 = _shown_body(message.content_type, message.body)
+    return Message(
+        str(message.id),
+        state,
+        message.attempt,
+        format_instant(message.due_at),
+        next_attempt_at,
+        None if message.expires_at is None else format_instant(message.expires_at),
+        message.priority,
+        message.key,
+        message.group,
+        decode_attributes(message.attributes),
+        leased_by,
+        message.last_error,
+        dead_reason,
+        held_back,
+        cancelled,
+        message.traceparent,
+        message.content_type,
+        body,
+        body_base64,
+        message.tracestate or UNSET,
+    )

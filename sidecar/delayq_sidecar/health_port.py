@@ -1,0 +1,139 @@
+"""The only port on the pod's address: probes, metrics, /drained and /scale. Nothing here changes anything."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import Mapping
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from delayq import metrics
+from delayq.errors import DelayqError, InvalidError, UnavailableError
+from delayq.health import Supervisor
+from delayq.queue import Queue
+from delayq.tasks import Chore, wait_for_event
+from delayq.times import DAY
+from delayq_sidecar.api import parsing, types
+from delayq_sidecar.api.problems import RefusedError, problem_response
+from delayq_sidecar.served import Served
+
+# The app's preStop hook also runs when only the app's container restarts, and then no drain is coming.
+_DRAIN_NOTICE_SECONDS = 3
+_SCRAPE_SECONDS = 2
+_MOST_TICKS = 1000
+_STATES = ("scheduled", "pending", "in_flight", "dead")
+
+
+class _ScaleOptions(types.Request):
+    lookahead: str | None = None
+    queue: str | None = None  # needed only where a process has several
+
+
+class Gauges:
+    """The metrics that are read from Postgres, at most once a second however often they are scraped."""
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._horizon: tuple[str, float] | None = None  # the oldest snapshot, and when it was first seen
+        self._chore = Chore(self._read, rest=1)
+
+    async def refresh(self) -> None:
+        self._chore.poke()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SCRAPE_SECONDS):
+                await self._chore.caught_up()
+
+    async def _read(self) -> None:
+        name, session = self._queue.name, self._queue.session
+        try:
+            if not session.must_step:
+                raise UnavailableError("NotScheduling", "another process reports these")
+            counts, oldest = await session.browser.counts(), await session.browser.oldest_snapshot()
+        except UnavailableError:  # No figure is better than an old one.
+            for gauge in (metrics.MESSAGES, metrics.LAG, metrics.SNAPSHOT_AGE):
+                gauge.remove_by_labels({"queue": str(name)})
+            return
+        for state in _STATES:
+            metrics.MESSAGES.labels(name, state).set(getattr(counts, state))
+        metrics.LAG.labels(name).set(counts.lag_seconds)
+        metrics.SNAPSHOT_AGE.labels(name).set(self._age(*oldest) if oldest else 0)
+
+    def _age(self, horizon: str, seconds: float | None) -> float:
+        """A role that may not see other sessions can still tell for how long the horizon has not moved."""
+        if self._horizon is None or self._horizon[0] != horizon:
+            self._horizon = (horizon, time.monotonic())
+        return time.monotonic() - self._horizon[1] if seconds is None else seconds
+
+
+class HealthPort:
+    def __init__(self, queues: Mapping[str, Served], supervisor: Supervisor, draining: asyncio.Event) -> None:
+        self._queues = queues
+        self._supervisor = supervisor
+        self._draining = draining
+        self._gauges = [Gauges(served.queue) for served in queues.values()]
+        self._scaling = asyncio.Lock()  # Anyone on the network may ask, and must not take every connection.
+
+    async def handle(self, request: web.BaseRequest) -> web.Response:
+        routes = {
+            "/healthz": self._healthz,
+            "/metrics": self._metrics,
+            "/drained": self._drained,
+            "/scale": self._scale,
+        }
+        try:
+            if request.path not in routes:
+                raise RefusedError("unknown-route", f"this is the health port, which has {', '.join(routes)}")
+            if request.method not in ("GET", "HEAD"):
+                raise RefusedError("method-not-allowed", "this route takes GET", {"Allow": "GET"})
+            return await routes[request.path](request)
+        except DelayqError as error:
+            return problem_response(error)
+
+    async def _healthz(self, _request: web.BaseRequest) -> web.Response:
+        problems = self._supervisor.problems()
+        return web.Response(status=503 if problems else 200, text="\n".join(problems or ["ok"]) + "\n")
+
+    async def _metrics(self, _request: web.BaseRequest) -> web.Response:
+        await asyncio.gather(*(gauges.refresh() for gauges in self._gauges))
+        return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def _drained(self, request: web.BaseRequest) -> web.Response:
+        if not await wait_for_event(self._draining, _DRAIN_NOTICE_SECONDS):
+            return web.Response(text="not stopping\n")
+        while request.transport and not all(served.idle for served in self._queues.values()):
+            await asyncio.sleep(0.02)
+        return web.Response(text="drained\n")
+
+    async def _scale(self, request: web.BaseRequest) -> web.Response:
+        options = parsing.parse_query(request.raw_path.partition("?")[2], _ScaleOptions)
+        lookahead = parsing.duration("lookahead", options.lookahead, most=7 * DAY) or 0
+        served = self._queues.get(options.queue or (next(iter(self._queues)) if len(self._queues) == 1 else ""))
+        if served is None:
+            raise InvalidError("queue", f"must be one of {', '.join(self._queues)}")
+        session = served.queue.session
+        if not session.is_scheduler:
+            raise RefusedError("unknown-route", "only a scheduler serves /scale")
+        async with self._scaling:
+            counts = await session.browser.counts()
+            upcoming = (
+                0 if counts.paused else await session.browser.upcoming(lookahead) + _ticks(served.queue, lookahead)
+            )
+        backlog = counts.deliverable
+        return web.json_response(
+            {"value": backlog + upcoming, "backlog": backlog, "upcoming": upcoming, "inFlight": counts.in_flight}
+        )
+
+
+def _ticks(queue: Queue, lookahead: int) -> int:
+    """How many messages the schedules will make."""
+    from delayq.cron import ticks_after
+
+    now = int(queue.session.clock.now())
+    count = 0
+    for schedule in queue.session.settings.schedules if queue.session.settings else ():
+        with contextlib.suppress(InvalidError):  # The scheduler reports it.
+            ticks = itertools.islice(ticks_after(schedule.cron, schedule.time_zone, now), _MOST_TICKS - count)
+            count += sum(1 for _ in itertools.takewhile(lambda tick: tick <= now + lookahead, ticks))
+    return count
