@@ -17,7 +17,7 @@ from delayq_cli.terminal import counted
 
 _EXAMPLES = 3
 _LAYOUTS = 50  # Lines of JSON may each have other fields.
-_PARTS = ("delay", "key", "group", "priority", "ttl", "body")
+_LABELS = {"at": "due"} | {part: part for part in ("delay", "key", "group", "priority", "ttl", "body")}
 
 
 @dataclass
@@ -49,9 +49,9 @@ class Summary:
     def describe(self) -> Iterator[str]:
         """How the file was understood, so that a wrong reading shows before it does harm."""
         yield f"{counted(self.rows)} ({self.kind})"
-        parts = {"due": [" + ".join(each.names[at] for at in each.at) for each in self.layouts if each.at]}
-        for part in _PARTS:
-            parts[part] = [each.names[at] for each in self.layouts if (at := getattr(each, part)) is not None]
+        parts = {
+            label: [name for each in self.layouts if (name := each.column(part))] for part, label in _LABELS.items()
+        }
         parts["body fields"] = [name for each in self.layouts for name, _ in each.fields]
         parts["left out"] = [name for each in self.layouts for name in each.unused]
         for part, names in parts.items():
@@ -90,7 +90,7 @@ def _read(file: BinaryIO, options: Options, findings: Findings, tick: Callable[[
                 continue
             summary.add(row)
             if row.message.key and not options.on_conflict:
-                findings.add_key(row.message.key, row.line, row.layout.names[row.layout.key or 0])
+                findings.add_key(row.message.key, row.line, row.layout.column("key"))
         summary.notes += source.notes()
         if summary.rows and not findings.faults and len(summary.layouts) < _LAYOUTS:
             check_all_were_found(summary.layouts, options)

@@ -38,15 +38,18 @@ class Layout:
     """Positions in a row. The body is either one column or an object of `fields`."""
 
     names: tuple[str, ...]
-    at: tuple[int, ...]
-    delay: int | None
-    key: int | None
-    group: int | None
-    priority: int | None
-    ttl: int | None
+    settings: tuple[tuple[str, tuple[int, ...]], ...]
+    """Such as the key. Only a due time may span two columns."""
     body: int | None
     fields: tuple[tuple[str, int], ...]
     unused: tuple[str, ...]
+
+    def column(self, part: str) -> str:
+        """The name of the column that plays this part, or nothing."""
+        for name, positions in self.settings:
+            if name == part:
+                return " + ".join([self.names[position] for position in positions])
+        return self.names[self.body] if part == "body" and self.body is not None else ""
 
 
 def asked_columns(options: Options) -> dict[str, tuple[str, ...]]:
@@ -92,8 +95,8 @@ def lay_out(names: tuple[str, ...], options: Options, *, json: bool) -> Layout:
             f"there is a body, and also {listed(unused)}; pass --body-column {shown(names[found['body'][0]])} to "
             "leave the others out, or name with --fields the columns that make up the body"
         )
-    one = {part: positions[0] if positions else None for part, positions in found.items() if part != "at"}
-    return Layout(names=names, at=found["at"], fields=fields, unused=unused, **one)
+    settings = tuple((part, found[part]) for part in _USUAL_NAMES if found[part] and part != "body")
+    return Layout(names, settings, found["body"][0] if found["body"] else None, fields, unused)
 
 
 def check_all_were_found(layouts: Sequence[Layout], options: Options) -> None:

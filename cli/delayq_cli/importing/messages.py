@@ -4,19 +4,19 @@ import base64
 import re
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any
 
 import msgspec
 
+from delayq.client.values import is_json
 from delayq.errors import InvalidError, shown
+from delayq.message import MAX_BODY, MAX_LABEL, MAX_PRIORITY
 from delayq.times import SECOND, TEN_YEARS, format_instant, parse_duration, parse_instant
 from delayq_cli.importing.columns import Layout
 from delayq_cli.importing.due import DueTimes
 from delayq_cli.importing.faults import BadValueError, Fault
 from delayq_cli.importing.options import Options
 
-MAX_BODY = 1 << 20
-MAX_NAME = 512
 _Y2K = parse_instant("", "2000-01-01T00:00Z")
 _WHOLE = re.compile(r"([-+]?\d{1,9})(?:[.,]0{1,2})?", re.ASCII)  # pandas writes 5.0 in a column that has gaps.
 _ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d\d", re.ASCII)
@@ -25,7 +25,6 @@ _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(?: *;[ -~]{0,150})?", re.ASCII)
 _encode = msgspec.json.Encoder().encode
 _as_json = msgspec.json.Decoder(msgspec.Raw).decode
 _as_text = msgspec.json.Decoder(str).decode
-T = TypeVar("T")
 
 
 class Message(msgspec.Struct, omit_defaults=True, rename="camel"):
@@ -56,42 +55,43 @@ class Builder:
         self._options = options
         self._json = json
         self._media_type = (options.content_type or "application/json").partition(";")[0].strip().lower()
-        self._json_body = self._media_type.endswith(("/json", "+json"))
+        self._json_body = is_json(self._media_type)
         self._times = DueTimes(options)
         self._latest = int(time.time() * SECOND) + TEN_YEARS
+        self._readers: dict[str, Callable[[str], object]] = {
+            "at": self._at,
+            "delay": _duration,
+            "key": _name,
+            "group": _name,
+            "priority": _priority,
+            "ttl": _ttl,
+        }
 
     def build(self, line: int, layout: Layout, cells: list[str]) -> Row | list[Fault]:
         faults: list[Fault] = []
-
-        def cell(read: Callable[[str], T], *positions: int | None) -> T | None:
-            if positions[0] is None:
-                return None
+        values: dict[str, Any] = {"delay": self._options.delay}
+        for part, positions in layout.settings:
             text = cells[positions[0]]
             try:
-                text = " ".join([self._text(cells[at]) for at in positions if at is not None]).strip()
-                return read(text) if text else None
+                text = self._text(text)
+                for position in positions[1:]:
+                    text = f"{text} {self._text(cells[position])}".strip()
+                if text:
+                    values[part] = self._readers[part](text)
             except BadValueError as error:
                 faults.append(Fault(line, f"{shown(text)} {error}", layout.names[positions[0]]))
             except InvalidError as error:
                 faults.append(Fault(line, error.problem, layout.names[positions[0]]))
-            return None
-
-        at = cell(self._at, *layout.at) if layout.at else None
-        delay = cell(_duration, layout.delay) or self._options.delay
-        if not faults and (at is None) == (delay is None):
-            problem = "is empty, and every row needs a due time" if at is None else "has a delay too; keep one of them"
-            faults.append(Fault(line, problem, layout.names[layout.at[0] if layout.at else layout.delay or 0]))
-        key = cell(_name, layout.key)
-        message = Message(
-            at,
-            delay,
-            key,
-            cell(_name, layout.group),
-            cell(_priority, layout.priority),
-            cell(_ttl, layout.ttl),
-            self._options.on_conflict if key else None,
-            self._options.content_type,
-        )
+        message = Message(**values, content_type=self._options.content_type)
+        if message.key:
+            message.on_conflict = self._options.on_conflict
+        if (message.at is None) == (message.delay is None):
+            timing = [layout.names[positions[0]] for part, positions in layout.settings if part in ("at", "delay")]
+            if not any(fault.column in timing for fault in faults):
+                problem = (
+                    "has a delay too; keep one of them" if message.at else "is empty, and every row needs a due time"
+                )
+                faults.append(Fault(line, problem, timing[0]))
         try:
             self._add_body(message, layout, cells)
         except BadValueError as error:
@@ -167,8 +167,8 @@ def _checked_json(cell: str) -> bytes:
 def _name(text: str) -> str:
     if "\0" in text:
         raise BadValueError("holds a NUL character")
-    if len(text.encode()) > MAX_NAME:
-        raise BadValueError(f"is longer than the limit of {MAX_NAME} bytes")
+    if len(text.encode()) > MAX_LABEL:
+        raise BadValueError(f"is longer than the limit of {MAX_LABEL} bytes")
     if text in _ERROR_CELLS:
         raise BadValueError("is a spreadsheet's mark for a formula that failed")
     if _ROUNDED.fullmatch(text):
@@ -178,8 +178,8 @@ def _name(text: str) -> str:
 
 def _priority(text: str) -> int:
     match = _WHOLE.fullmatch(text.replace("\u2212", "-"))
-    if not match or not -100 <= int(match[1]) <= 100:
-        raise BadValueError("is not a whole number from -100 to 100")
+    if not match or abs(int(match[1])) > MAX_PRIORITY:
+        raise BadValueError(f"is not a whole number from {-MAX_PRIORITY} to {MAX_PRIORITY}")
     return int(match[1])
 
 

@@ -14,13 +14,13 @@ import msgspec
 
 from delayq.client.transport import ApiError, Transport
 from delayq.errors import DelayqError
+from delayq.message import MAX_BATCH, MAX_BATCH_BYTES
 from delayq_cli.importing.bookmark import Bookmark
 from delayq_cli.importing.faults import Fault
 from delayq_cli.importing.messages import Row
 
-BATCH_ROWS = 1000
-# Half of what the API allows: the largest row, escaped, is 6 MiB, and may come on top of a nearly full batch.
-BATCH_BYTES = 8 << 20
+# The largest row, escaped, is 6 MiB, and may come on top of a nearly full batch.
+BATCH_BYTES = MAX_BATCH_BYTES // 4
 _PATIENCE = 30  # Seconds.
 CHANGED = "the file changed while it was being imported"
 
@@ -43,7 +43,7 @@ def batches(rows: Iterable[Row | Fault]) -> Iterator[Batch]:
         parts.append(encode(row.message))
         size += len(parts[-1])
         keyed = keyed and row.message.key is not None
-        if len(parts) == BATCH_ROWS or size >= BATCH_BYTES:
+        if len(parts) == MAX_BATCH or size >= BATCH_BYTES:
             yield _batch(parts, keyed)
             parts, size, keyed = [], 0, True
     if parts:

@@ -1,0 +1,75 @@
+"""A message as the page shows it: what is happening to it in words, and its body as text."""
+
+import base64
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from delayq.client.values import is_json
+from delayq.times import DAY, HOUR, MINUTE, SECOND, format_duration, parse_instant
+
+PREVIEW = 200
+WHOLE = 100_000  # Characters. A browser takes seconds to lay out a full MiB in one block.
+
+_HELD_BACK = {
+    "paused": "waits because the queue is paused",
+    "group": "waits for an earlier message of its group",
+    "concurrency": "waits because the queue is at its concurrency limit",
+    "rate": "waits because the queue is at its rate limit",
+}
+
+
+def present(raw: Mapping[str, msgspec.Raw], now: int, *, whole: bool) -> dict[str, Any]:
+    """The body is never parsed into numbers, which would round a long id. `now` is in milliseconds."""
+    message = {name: msgspec.json.decode(value) for name, value in raw.items() if name != "body"}
+    encoded = message.pop("bodyBase64", None)
+    if encoded is not None:
+        text = _binary_text(base64.b64decode(encoded))
+    elif is_json(message["contentType"]):
+        text = _json_text(raw["body"], indent=whole)
+    else:
+        text = msgspec.json.decode(raw["body"])
+    limit = WHOLE if whole else PREVIEW
+    return message | {"story": story(message, now), "bodyText": text[:limit], "bodyCut": len(text) > limit}
+
+
+def _json_text(body: msgspec.Raw, *, indent: bool) -> str:
+    text = bytes(body)
+    # Indenting deep nesting grows with the square of its depth.
+    if indent and len(text) < WHOLE and text.count(b"[") + text.count(b"{") < 500:
+        text = msgspec.json.format(text, indent=2)
+    return text.decode(errors="replace")
+
+
+def _binary_text(body: bytes) -> str:
+    try:
+        return body.decode()
+    except UnicodeDecodeError:
+        return f"{len(body):,} bytes: {body[:WHOLE].hex(' ')}"
+
+
+def story(message: Mapping[str, Any], now: int) -> str:
+    attempt, error = message["attempt"], message.get("lastError")
+    cause = f": {error}" if error else "."
+    if message["state"] == "dead":
+        return {
+            "attempts": f"Gave up after {attempt} attempt{'' if attempt == 1 else 's'}{cause}",
+            "rejected": f"Rejected by the app{cause}",
+            "expired": f"Expired before {'an attempt succeeded' if attempt else 'it was delivered'}{cause}",
+        }[message["deadReason"]]
+    if message["state"] == "inFlight":
+        ending = "; it is cancelled, and will not be retried." if message.get("cancelled") else "."
+        return f"Attempt {attempt} is running in {message['leasedBy']}{ending}"
+    wait = parse_instant("dueAt", message.get("nextAttemptAt") or message["dueAt"]) - now
+    failure = f" Attempt {attempt} failed{cause}" if attempt else f" Last error{cause}" if error else ""
+    if message["state"] == "scheduled":
+        when = f"in {_roughly(wait)}" if wait >= SECOND else "now"
+        return f"{'Retry' if attempt else 'Due'} {when}.{failure}"
+    reason = _HELD_BACK.get(message.get("heldBack") or "", "waits for a consumer")
+    return f"Due for {_roughly(max(-wait, 0))}, and {reason}.{failure}"
+
+
+def _roughly(milliseconds: int) -> str:
+    unit = HOUR if milliseconds >= DAY else MINUTE if milliseconds >= 10 * MINUTE else SECOND
+    return format_duration(round(milliseconds / unit) * unit)

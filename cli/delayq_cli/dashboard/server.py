@@ -1,0 +1,77 @@
+"""Serves the page and its few requests on loopback, to this origin only."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.resources import files
+
+import aiohttp
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from delayq_sidecar.api.origin import refusal
+
+from delayq.errors import DelayqError
+from delayq.names import QueueName
+from delayq_cli.dashboard.routes import Routes
+from delayq_cli.dashboard.upstream import Refusal, Upstream
+
+_HEADERS = {
+    # With Trusted Types and no policy, the browser itself refuses to turn a string into markup.
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'",
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+@asynccontextmanager
+async def serve_dashboard(api_url: str, *, port: int = 0, queue: QueueName | None = None) -> AsyncIterator[str]:
+    """Yields the page's URL. It shows `queue`, or else all that the API serves, and asks only when a browser does."""
+    # A connection that is kept could be to a pod that has gone, so idle ones are dropped soon.
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=8, keepalive_timeout=4)) as session:
+        app = web.Application(middlewares=[_guard])
+        app.on_response_prepare.append(_add_headers)
+        app.add_routes([*_files(), *Routes(Upstream(session, api_url), queue).table()])
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        try:
+            try:
+                await web.TCPSite(runner, "127.0.0.1", port).start()
+            except OSError as error:
+                cause = os.strerror(error.errno or 0)
+                raise DelayqError(f"the dashboard cannot listen on port {port}: {cause}; choose another") from None
+            yield f"http://127.0.0.1:{runner.addresses[0][1]}/"
+        finally:
+            await runner.cleanup()
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        if reason := refusal(request.headers):
+            raise Refusal(403, reason)
+        return await handler(request)
+    except Refusal as error:
+        return web.json_response({"detail": str(error)}, status=error.status)
+
+
+async def _add_headers(_request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+def _files() -> list[web.RouteDef]:
+    def serving(body: bytes, content_type: str) -> Handler:
+        async def handler(_request: web.Request) -> web.Response:
+            return web.Response(body=body, content_type=content_type, charset="utf-8")
+
+        return handler
+
+    return [
+        web.get("/" + file.name.removesuffix("index.html"), serving(file.read_bytes(), content_type))
+        for file in (files(__package__) / "static").iterdir()
+        if (content_type := _TYPES.get(file.name.rpartition(".")[2]))
+    ]

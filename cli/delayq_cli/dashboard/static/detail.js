@@ -1,0 +1,84 @@
+// The dialog that tells all about one message.
+
+import { cancel, redrive, runNow } from "./actions.js";
+import { ask } from "./api.js";
+import { byId, el, show, toast } from "./dom.js";
+import { instant } from "./format.js";
+
+const STATES = { scheduled: "Scheduled", pending: "Pending", inFlight: "In flight", dead: "Dead" };
+const dialog = byId("message");
+let shownId;
+
+export const stateTag = (state) => el("span", { class: `tag ${state}` }, STATES[state]);
+
+export function openDetail(message) {
+  shownId = message.id;
+  byId("refusal").hidden = true;
+  render(message);
+  dialog.showModal();
+  refreshDetail();
+}
+
+export async function refreshDetail() {
+  if (!dialog.open) return;
+  const id = shownId;
+  try {
+    const message = await ask(`/messages/${id}`);
+    if (id === shownId) render(message);
+  } catch (error) {
+    if (id !== shownId) return;
+    const gone = error.status === 404;
+    show(byId("message-state"), el("span", { class: "tag" }, gone ? "Gone" : "Unknown"));
+    show(byId("story"), gone ? "It has left the queue: it was delivered and acked, cancelled or purged." : error.message);
+    show(byId("actions"));
+  }
+}
+
+function render(message) {
+  const retry = message.nextAttemptAt && message.attempt > 0 && message.state === "scheduled";
+  const facts = [
+    ["Key", message.key],
+    ["Group", message.group],
+    ["Due", instant(message.dueAt)],
+    ["Next attempt", retry && instant(message.nextAttemptAt)],
+    ["Expires", message.expiresAt && instant(message.expiresAt)],
+    ["Attempts", String(message.attempt)],
+    ["Priority", String(message.priority)],
+    ["Last held by", message.state !== "inFlight" && message.leasedBy],
+    ["Last error", message.state === "inFlight" && message.lastError],
+    ["Trace", message.traceparent],
+    ...Object.entries(message.attributes ?? {}).map(([name, value]) => [`Attribute ${name}`, value]),
+    ["Content type", message.contentType],
+  ].filter(([, value]) => value);
+  show(byId("message-title"), `Message ${message.id}`);
+  show(byId("message-state"), stateTag(message.state));
+  show(byId("story"), message.story);
+  show(byId("facts"), ...facts.flatMap(([name, value]) => [el("dt", { class: "text" }, name), el("dd", { class: "text" }, value)]));
+  show(byId("body-title"), message.bodyCut ? "Start of the body" : message.bodyText ? "Body" : "The body is empty");
+  show(byId("body"), message.bodyText);
+  show(byId("actions"), ...actions(message));
+}
+
+function actions(message) {
+  const button = (label, look, act) =>
+    el("button", { class: look, "data-key": `${label} ${message.id} ${message.state}`, click: () => perform(act) }, label);
+  const dead = message.state === "dead";
+  return [
+    !message.cancelled && button(dead ? "Delete" : "Cancel message", "danger", () => cancel(message)),
+    message.state === "scheduled" && button("Run now", "primary", () => runNow(message)),
+    dead && button("Redrive", "primary", () => redrive({ id: message.id })),
+  ];
+}
+
+async function perform(act) {
+  try {
+    const outcome = await act();
+    if (!outcome) return;
+    dialog.close();
+    byId("list-title").focus(); // The row that had the focus is about to go.
+    toast(outcome);
+  } catch (error) {
+    show(byId("refusal"), error.message);
+    byId("refusal").hidden = false;
+  }
+}

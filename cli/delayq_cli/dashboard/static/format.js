@@ -1,0 +1,26 @@
+// Numbers and times for people.
+
+const whole = new Intl.NumberFormat("en");
+const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const hourAndMinute = new Intl.DateTimeFormat(undefined, { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
+const full = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
+
+export const number = (value) => whole.format(value);
+export const compact = (value) => short.format(value);
+export const rate = (value) => `${compact(Math.round(value * 10) / 10)}/s`;
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const clock = (time) => hourAndMinute.format(new Date(time));
+export const instant = (time) => full.format(new Date(time));
+
+export function duration(seconds) {
+  if (seconds < 10) return `${Math.round(seconds * 10) / 10}s`;
+  const total = Math.round(seconds);
+  const parts = [
+    [Math.floor(total / 86400), "d"],
+    [Math.floor(total / 3600) % 24, "h"],
+    [Math.floor(total / 60) % 60, "m"],
+    [total % 60, "s"],
+  ];
+  const first = parts.findIndex(([count]) => count);
+  return parts.slice(first, first + 2).filter(([count]) => count).map((part) => part.join("")).join(" ");
+}
