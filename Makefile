@@ -5,6 +5,8 @@ BIN := .venv/bin
 WORKERS ?= 4
 PYTEST := $(BIN)/python -m pytest --ignore tests/e2e -n $(WORKERS) --dist worksteal
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+# Tests start hundreds of processes, and each would compile what it imports anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test quick lint format generate lock e2e chaos bench programs
 .NOTPARALLEL:
@@ -36,6 +38,7 @@ format: .venv/.dev ## Mend what the linter can
 generate: .venv/.dev ## Write the files that are generated from the code
 	$(BIN)/python -m delayq_operator.generate
 	$(BIN)/python -m delayq_operator.webhook.reference
+	$(BIN)/python -m delayq_sidecar.api.openapi >docs/openapi.json
 
 lock: .venv/.dev ## Pin the dependencies in pyproject.toml; ARGS=--upgrade renews the pins
 	$(COMPILE) pyproject.toml -o requirements.txt $(ARGS)

@@ -75,6 +75,8 @@ def _others(queue: Document, processes: Sequence[Document]) -> Iterator[Finding]
         yield Finding("warning", f"Degraded: {reason}. Delivery goes on by polling Postgres, up to a few seconds late.")
     if not any(process["role"] == "scheduler" and process["state"] != "standingIn" for process in processes):
         yield Finding("warning", "No scheduler is running, so sidecars do its work, up to a few seconds late.")
+    if polling := next(filter(None, (process.get("pollingReason") for process in processes)), None):
+        yield Finding("warning", f"Some messages are a little late: {polling}.")
     if queue["dead"]:
         yield Finding("warning", f"{counted(queue['dead'], 'dead letter')} can be listed, redriven or purged.")
 

@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 import click
+import msgspec
 
-from delayq.client.values import is_json
+from delayq.content_types import body_kind
 from delayq.times import format_duration
 from delayq_cli.terminal import safe, table
 
@@ -59,10 +60,17 @@ def when(instant: str) -> str:
     return f"{instant} ({relative(instant)})"
 
 
-def body_text(message: Document) -> str:
-    if message.get("bodyBase64") is not None:
-        return f"base64:{message['bodyBase64']}" if message["bodyBase64"] else ""
-    return json.dumps(message["body"], ensure_ascii=False) if is_json(message["contentType"]) else message["body"]
+def readable(message: bytes | msgspec.Raw) -> Document:
+    """A message of the API, with its body as text. A JSON body is not parsed, which would round its numbers."""
+    fields = msgspec.json.decode(message, type=dict[str, msgspec.Raw])
+    body = bytes(fields.pop("body", b""))
+    document = {name: msgspec.json.decode(value) for name, value in fields.items()}
+    if encoded := document.get("bodyBase64"):
+        return document | {"body": f"base64:{encoded}"}
+    is_text = body and body_kind(document["contentType"]) == "text"
+    return document | {
+        "body": json.loads(body) if is_text else " ".join(line.strip().decode() for line in body.splitlines())
+    }
 
 
 def _state(message: Document) -> str:
@@ -84,7 +92,7 @@ def message_table(messages: Sequence[Document]) -> str:
         "PRIORITY": [message["priority"] or None for message in messages],
         "KEY": cut("key", 30),
         "GROUP": cut("group", 20),
-        "BODY": [safe(body_text(message), 40) for message in messages],
+        "BODY": [safe(message["body"], 40) for message in messages],
         "LAST ERROR": cut("lastError", 50),
     }
     filled = [[title, *cells] for title, cells in columns.items() if any(cell is not None for cell in cells)]
@@ -109,6 +117,6 @@ def message_details(message: Document) -> str:
         "Leased by": message.get("leasedBy"),
         "Last error": message.get("lastError"),
         "Content type": message["contentType"],
-        "Body": safe(body_text(message), 4000),
+        "Body": safe(message["body"], 4000),
     }
     return table((f"{name}:", value) for name, value in fields.items() if value is not None)

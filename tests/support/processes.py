@@ -22,7 +22,7 @@ def environment(changes=None):
         for name, value in os.environ.items()
         if name == "DELAYQ_CACHE" or not name.startswith(("DELAYQ_", "OTEL_", "KUBERNETES_"))
     }
-    return kept | {"KUBECONFIG": os.devnull, "PYTHONUNBUFFERED": "1"} | (changes or {})
+    return kept | {"KUBECONFIG": os.devnull, "PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": ""} | (changes or {})
 
 
 def run_delayq(*arguments, input="", env=None, timeout=120, **popen):

@@ -1,6 +1,5 @@
 """The commands that act on messages: send, get, list, cancel and reschedule."""
 
-import json
 import os
 from typing import Any, BinaryIO, get_args
 
@@ -8,11 +7,11 @@ import click
 import msgspec
 
 from delayq.client import ApiError
-from delayq.client.queue import message_headers, message_path
+from delayq.client.queue import NO_SUCH_MESSAGE, message_headers, message_path
 from delayq.client.transport import Answer, Transport
 from delayq.client.values import OnConflict, State
 from delayq.errors import InvalidError, NotFoundError, shown
-from delayq_cli.output import message_details, message_table, output_option, print_json, when
+from delayq_cli.output import message_details, message_table, output_option, print_json, readable, when
 from delayq_cli.reach import Target, queue_options
 from delayq_cli.terminal import safe
 
@@ -102,11 +101,11 @@ def get(target: Target, id: str | None, key: str | None, as_json: bool) -> None:
             dead = _fetch(queue.api, {"state": "dead", "key": key}, _PAGE)[0] if key else []
             if not dead:
                 raise
-            document = max(map(bytes, dead), key=lambda raw: int(json.loads(raw)["id"]))
+            document = max(map(bytes, dead), key=lambda raw: int(readable(raw)["id"]))
     if as_json:
         print_json(document)
     else:
-        click.echo(message_details(json.loads(document)))
+        click.echo(message_details(readable(document)))
 
 
 @click.command("list")
@@ -126,7 +125,7 @@ def list_(target: Target, state: str | None, group: str | None, key: str | None,
     if as_json:
         print_json(msgspec.json.encode(_Page(messages, cursors[state] if state else None)))
     elif messages:
-        click.echo(message_table([json.loads(bytes(message)) for message in messages]))
+        click.echo(message_table([readable(message) for message in messages]))
     else:
         click.echo("No message matches.", err=True)
     if more := [each for each, cursor in cursors.items() if cursor]:
@@ -186,11 +185,13 @@ def reschedule(target: Target, id: str | None, key: str | None, as_json: bool, *
     if as_json:
         print_json(answer.body)
     else:
-        message = answer.json()
+        message = readable(answer.body)
         click.echo(safe(f"Message {message['id']} is due {when(message['dueAt'])}, priority {message['priority']}."))
 
 
 def _path(id: str | None, key: str | None) -> str:
+    if id and not id.isdecimal():
+        raise click.UsageError(f"{shown(id)} is not a message's id, which is a number; to look for a key, give --key")
     try:
         return message_path(id, key)
     except InvalidError:
@@ -203,9 +204,7 @@ def _on_message(
     try:
         return api.request(method, path, document=document)
     except ApiError as error:
-        if error.status != 404:
+        if error.type != NO_SUCH_MESSAGE:
             raise
-    if id and not id.isdecimal():
-        raise NotFoundError(f"{shown(id)} is not a message's id; to look for a key, give --key")
     which = f"no message {shown(id)}" if id else f"no live message with the key {shown(key or '')}"
     raise NotFoundError(f"there is {which}. One that was delivered and acked, cancelled or purged is not kept")

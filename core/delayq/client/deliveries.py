@@ -1,7 +1,6 @@
 """For push handlers: checks that a request came from the sidecar, and reads it."""
 
 import hmac
-import json
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,7 +8,9 @@ from datetime import datetime
 from typing import Protocol
 from urllib.parse import unquote
 
-from delayq.client.values import Delivery, Message, is_json
+from delayq.client.transport import from_json
+from delayq.client.values import Delivery, Message
+from delayq.content_types import body_kind
 from delayq.errors import DelayqError
 
 _ATTRIBUTE = "delayq-attr-"
@@ -57,7 +58,7 @@ def parse_batch(headers: Headers, body: bytes, *, token: str | None = None) -> l
     """Read a delivery to a pod whose `batch-size` is above 1."""
     _trusted(headers, token)
     try:
-        return [Message.from_json(message) for message in json.loads(body)["messages"]]
+        return [Message.from_json(message) for message in from_json(body)["messages"]]
     except (KeyError, ValueError, TypeError, AttributeError):
         raise DeliveryError("this is not a batch; with a batch-size of 1, use parse_delivery") from None
 
@@ -73,9 +74,8 @@ def _trusted(headers: Headers, token: str | None) -> dict[str, str]:
 
 
 def _decode(body: bytes, content_type: str) -> object:
+    kind = body_kind(content_type)
     with suppress(ValueError, RecursionError):  # Bodies are never validated, so one may not be what its type says.
-        if is_json(content_type):
-            return json.loads(body.decode())
-        if content_type.lower().startswith("text/"):
-            return body.decode()
+        if kind != "bytes":
+            return from_json(body.decode()) if kind == "json" else body.decode()
     return body

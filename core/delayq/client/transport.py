@@ -9,6 +9,7 @@ import json
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -41,7 +42,7 @@ class Answer:
 
     def json(self) -> Any:
         try:
-            return json.loads(self.body)
+            return from_json(self.body)
         except ValueError:
             raise ApiError("the answer is not JSON; is this the URL of a delayq API?", self.status) from None
 
@@ -104,6 +105,11 @@ def present(entries: Mapping[str, object]) -> dict[str, object]:
 
 def to_json(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
+
+
+def from_json(text: str | bytes) -> Any:
+    # int() refuses thousands of digits, and one such body must not spoil the messages that came with it.
+    return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 640 else Decimal(digits))
 
 
 def _refusal(answer: Answer, retry_after: str) -> ApiError:

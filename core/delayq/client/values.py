@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal, Self
 
 from delayq.client.transport import to_json
+from delayq.content_types import body_kind
 from delayq.errors import InvalidError
 
 State = Literal["scheduled", "pending", "inFlight", "dead"]
@@ -27,11 +28,6 @@ def instant(name: str, value: datetime | None) -> str | None:
     if not isinstance(value, datetime) or value.utcoffset() is None:
         raise InvalidError(name, "must be a datetime with a time zone, such as datetime.now(UTC)")
     return value.isoformat()
-
-
-def is_json(content_type: str) -> bool:
-    media_type = content_type.partition(";")[0].strip().lower()
-    return media_type == "application/json" or media_type.endswith("+json")
 
 
 @dataclass(frozen=True)
@@ -56,7 +52,7 @@ def content(message: NewMessage) -> tuple[bytes, str]:
     body, content_type = message.body, message.content_type
     if isinstance(body, bytes | bytearray | memoryview):
         return bytes(body), content_type or "application/octet-stream"
-    if content_type is None or is_json(content_type):
+    if content_type is None or body_kind(content_type) == "json":
         return to_json(body), content_type or "application/json"
     if not isinstance(body, str):
         raise InvalidError("body", f"must be bytes or a string to be sent as {content_type}")

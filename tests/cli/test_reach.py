@@ -1,0 +1,127 @@
+"""Finding a queue. The port-forward itself is tested in tests/e2e/test_cli.py."""
+
+import json
+import os
+
+import pytest
+
+from delayq.errors import DelayqError
+from delayq_cli.reach import Target
+from delayq_cli.reach import target as target_module
+from delayq_cli.reach.cluster import load_cluster
+from delayq_cli.reach.pods import Door, doors
+from delayq_cli.servers import free_port
+from tests.support.processes import run_delayq
+
+
+@pytest.fixture(autouse=True)
+def no_cluster(monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", os.devnull)
+
+
+def failure(target):
+    with pytest.raises(DelayqError) as caught, target.connect():
+        pass
+    return str(caught.value)
+
+
+def kubeconfig(path, contexts, current=None):
+    document = {
+        "clusters": [{"name": path.name, "cluster": {"server": f"https://127.0.0.1:{free_port()}"}}],
+        "users": [{"name": path.name, "user": {"token": "hunter2"}}],
+        "contexts": [
+            {"name": name, "context": {"cluster": path.name, "user": path.name, **fields}}
+            for name, fields in contexts.items()
+        ],
+    }
+    path.write_text(json.dumps(document | ({"current-context": current} if current else {})))
+    return str(path)
+
+
+def test_with_no_cluster_and_no_url_it_tries_the_local_dev(shared_sidecar, monkeypatch):
+    monkeypatch.setattr(target_module, "DEFAULT_URL", shared_sidecar.url)
+    with Target("jobs").connect() as queue:
+        assert queue.api.request("GET").json()["mode"] == "Postgres"
+    monkeypatch.setattr(target_module, "DEFAULT_URL", f"http://127.0.0.1:{free_port()}")
+    assert "Start `delayq dev`" in failure(Target("jobs"))
+    assert "no kubeconfig" in failure(Target("jobs", context="prod"))
+
+
+def test_a_wrong_name_or_namespace_lists_what_is_served(shared_sidecar):
+    assert failure(Target("job", url=shared_sidecar.url)).endswith("/jobs")
+    assert "has no queue prod/jobs" in failure(Target("jobs", "prod", url=shared_sidecar.url))
+
+
+def test_a_url_that_is_not_the_apis(shared_sidecar, app):
+    assert "delayq API" in failure(Target("jobs", url=app.url))
+    assert "health port" in failure(Target("jobs", url=f"http://127.0.0.1:{shared_sidecar.health_port}"))
+    for url in ("localhost:7420", "http://127.0.0.1:x", "http://me:hunter2@127.0.0.1", shared_sidecar.url + "/v1"):
+        message = failure(Target("jobs", url=url))
+        assert "like http://127.0.0.1:7420" in message
+        assert "hunter2" not in message
+
+
+def test_kubeconfig_files_merge_as_they_do_for_kubectl(tmp_path, monkeypatch):
+    first = kubeconfig(tmp_path / "first", {"a": {"namespace": "shop"}}, current="a")
+    second = kubeconfig(tmp_path / "second", {"a": {"namespace": "other"}, "b": {}}, current="b")
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join([str(tmp_path / "missing"), first, os.devnull, second]))
+
+    def chosen(context=None, namespace=None):
+        cluster = load_cluster(context, namespace)
+        return cluster.context, cluster.namespace
+
+    assert chosen() == ("a", "shop")
+    assert chosen("b") == ("b", "default")
+    assert chosen("b", "mine") == ("b", "mine")
+    assert "has no context 'c'" in failure(Target("jobs", context="c"))
+
+
+def test_a_context_may_be_chosen_when_none_is_current(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", kubeconfig(tmp_path / "config", {"a": {}}))
+    assert load_cluster(None, None) is None
+    assert load_cluster("a", None).context == "a"
+
+
+def test_a_cluster_that_is_away_is_not_swapped_for_the_local_dev(tmp_path, monkeypatch, shared_sidecar):
+    monkeypatch.setattr(target_module, "DEFAULT_URL", shared_sidecar.url)
+    monkeypatch.setenv("KUBECONFIG", kubeconfig(tmp_path / "config", {"prod": {}}, current="prod"))
+    message = failure(Target("jobs"))
+    assert "cannot reach the context prod" in message
+    assert "refused" in message
+    assert "--url" in message
+
+
+@pytest.mark.parametrize("text", ["token: hunter2: x", "- hunter2", "current-context: a\ncontexts: [hunter2]"])
+def test_a_broken_kubeconfig_is_named_but_not_quoted(tmp_path, monkeypatch, text):
+    (tmp_path / "config").write_text(text)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    message = failure(Target("jobs"))
+    assert "is not a valid kubeconfig" in message
+    assert "hunter2" not in message
+
+
+def test_only_running_pods_that_serve_the_queue_are_tried():
+    def pod(name, annotations, started=True, **metadata):
+        annotations = {f"delayq.dev/{key}": value for key, value in annotations.items()}
+        state = {"running": {}} if started else {"terminated": {}}
+        return {
+            "metadata": {"name": name, "annotations": annotations, **metadata},
+            "status": {"initContainerStatuses": [{"name": "delayq", "started": started, "state": state}]},
+        }
+
+    pods = [
+        pod("leaving", {"consume": "jobs"}, deletionTimestamp="2030-01-01T00:00:00Z"),
+        pod("finished", {"consume": "jobs"}, started=False),
+        pod("other", {"consume": "jobs-2,mail"}),
+        pod("producer", {"consume": "mail", "produce": "pdf, jobs", "port": "9000"}),
+        {"metadata": {"name": "unscheduled", "annotations": {"delayq.dev/consume": "jobs"}}, "status": {}},
+    ]
+    assert doors(pods, "jobs") == [Door("producer", 9000), Door("leaving", 7420)]
+
+
+def test_the_real_command_takes_its_url_from_the_environment_and_completes_names(shared_sidecar):
+    env = {"DELAYQ_URL": shared_sidecar.url}
+    assert json.loads(run_delayq("status", "jobs", "-o", "json", env=env).stdout)["pending"] == 0
+    assert run_delayq("status", "jobs", "-n", "", env=env).returncode == 2
+    env |= {"_DELAYQ_COMPLETE": "bash_complete", "COMP_WORDS": "delayq status j", "COMP_CWORD": "2"}
+    assert run_delayq(env=env).stdout == "plain,jobs\n"
