@@ -57,7 +57,7 @@ def test_a_body_column_never_drops_the_others_silently(read, refusal, dry_run):
 
 
 def test_a_body_that_is_neither_json_nor_text(read):
-    [message] = read('{"delay": "5m", "body": "<a>é</a>"}\n', "--content-type", "application/xml")
+    [message] = read('{"delay": "5m", "body": "<a>é</a>"}\n', "--content-type", "application/octet-stream")
     assert base64.b64decode(message["bodyBase64"]).decode() == "<a>é</a>"
 
 

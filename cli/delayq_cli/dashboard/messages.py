@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from delayq.client.values import is_json
+from delayq.content_types import body_kind
 from delayq.times import DAY, HOUR, MINUTE, SECOND, format_duration, parse_instant
 
 PREVIEW = 200
@@ -26,7 +26,7 @@ def present(raw: Mapping[str, msgspec.Raw], now: int, *, whole: bool) -> dict[st
     encoded = message.pop("bodyBase64", None)
     if encoded is not None:
         text = _binary_text(base64.b64decode(encoded))
-    elif is_json(message["contentType"]):
+    elif body_kind(message["contentType"]) == "json":
         text = _json_text(raw["body"], indent=whole)
     else:
         text = msgspec.json.decode(raw["body"])

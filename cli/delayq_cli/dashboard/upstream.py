@@ -20,6 +20,7 @@ class Refusal(Exception):
 
 
 class _Problem(msgspec.Struct):
+    type: str
     detail: str
 
 
@@ -59,10 +60,11 @@ class Upstream:
             raise Refusal(502, f"The queue cannot be reached: its API at {self._url} does not answer.") from None
         if status < 300:
             return status, body
-        detail = self._decode(body, _Problem).detail.rstrip(".") + "."
+        problem = self._decode(body, _Problem)
+        detail = problem.detail.rstrip(".") + "."
         if status == 502:  # From the port-forward, when no pod answers.
             detail = f"The queue cannot be reached: {detail}"
-        elif status == 503 and method == "GET":
+        elif problem.type == "urn:delayq:problem:unavailable":
             detail = diagnose_outage(detail).text
         raise Refusal(status, detail)
 

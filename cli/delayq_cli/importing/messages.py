@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from delayq.client.values import is_json
+from delayq.content_types import body_kind
 from delayq.errors import InvalidError, shown
 from delayq.message import MAX_BODY, MAX_LABEL, MAX_PRIORITY
 from delayq.times import SECOND, TEN_YEARS, format_instant, parse_duration, parse_instant
@@ -54,8 +54,7 @@ class Builder:
             raise InvalidError("--content-type", f"{shown(options.content_type)} is not a type like text/plain")
         self._options = options
         self._json = json
-        self._media_type = (options.content_type or "application/json").partition(";")[0].strip().lower()
-        self._json_body = is_json(self._media_type)
+        self._body_kind = body_kind(options.content_type or "application/json")
         self._times = DueTimes(options)
         self._latest = int(time.time() * SECOND) + TEN_YEARS
         self._readers: dict[str, Callable[[str], object]] = {
@@ -117,13 +116,13 @@ class Builder:
         return format_instant(due)
 
     def _add_body(self, message: Message, layout: Layout, cells: list[str]) -> None:
-        if layout.body is not None and not self._json_body:
+        if layout.body is not None and self._body_kind != "json":
             cell = cells[layout.body]
             if self._json and cell[0] != '"':
-                raise BadValueError(f"must be a string, since the content type is {self._media_type}")
+                raise BadValueError(f"must be a string, since the content type is {self._options.content_type}")
             text = _string(cell) if self._json else cell
             body = text.encode()
-            if self._media_type == self._options.content_type and self._media_type.startswith("text/"):
+            if self._body_kind == "text":
                 message.body = msgspec.Raw(_encode(text))
             else:
                 message.body_base64 = base64.b64encode(body).decode()
@@ -136,7 +135,7 @@ class Builder:
     def _json_text(self, layout: Layout, cells: list[str]) -> bytes:
         if layout.body is not None:
             return cells[layout.body].encode() if self._json else _checked_json(cells[layout.body])
-        if not self._json_body:
+        if self._body_kind != "json":
             raise InvalidError("--content-type", "a body made of columns is JSON; name one column with --body-column")
         if self._json:
             return _encode({name: msgspec.Raw(cells[position]) for name, position in layout.fields})

@@ -44,7 +44,7 @@ export function showProcesses(processes) {
   const troubledFirst = (one, other) => (tone(one)[0] === "ok") - (tone(other)[0] === "ok");
   const rows = inRole("consumer").sort(troubledFirst).map((consumer) => {
     const rates = `${rate(consumer.ackedPerSecond)} acked, ${rate(consumer.failedPerSecond)} failed`;
-    const note = [consumer.detail || rates, consumer.degradedReason].filter(Boolean).join(" · ");
+    const note = [consumer.detail || rates, consumer.degradedReason, consumer.pollingReason].filter(Boolean).join(" · ");
     const [level, label] = tone(consumer);
     return el(
       "li",
@@ -54,8 +54,9 @@ export function showProcesses(processes) {
     );
   });
   show(byId("processes"), ...rows, !rows.length && el("li", { class: "empty" }, "No consumer is running."));
+  const schedulers = inRole("scheduler").filter(({ state }) => state !== "standingIn").length;
   const producers = inRole("producer").length;
-  const others = [counted(inRole("scheduler").length, "scheduler"), producers && counted(producers, "producer")];
+  const others = [counted(schedulers, "scheduler"), producers && counted(producers, "producer")];
   show(byId("others"), `and ${others.filter(Boolean).join(", ")}`);
 }
 
