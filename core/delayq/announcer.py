@@ -105,7 +105,7 @@ class Announcer:
                 session.redis.trip(index, error)
             else:
                 any_ready, earliest = any_ready and not ready, None if delayed else earliest
-        for news in filter(None, (any_ready and "ready", earliest and f"due:{earliest}")):
+        for news in filter(None, ("ready" if any_ready else None, f"due:{earliest}" if earliest else None)):
             if not session.listening:
                 session.hear(news)
             await session.store.announce(news)

@@ -1,12 +1,12 @@
 """A message as JSON, which the API and batched deliveries share."""
 
-import re
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import UNSET, Meta, Raw, UnsetType
 
+from delayq import content_types
 from delayq.message import Claimed, State, Stored, decode_attributes
 from delayq.postgres.browse import public_state
 from delayq.times import format_instant
@@ -40,18 +40,8 @@ class Message(msgspec.Struct, rename="camel", gc=False):
     receipt: Annotated[str | UnsetType, Meta(description="Only from /receive.")] = UNSET
 
 
-_JSON_TYPE = re.compile(r"(application|text)/([^;]*\+)?json *(;.*)?")
-_TEXT_TYPE = re.compile(r"(text/[^;]*|application/([^;]*\+)?(xml|yaml|x-ndjson|x-www-form-urlencoded)) *(;.*)?")
-_OTHER_CHARSET = re.compile(r'charset=(?!"?(utf-?8|us-ascii)\b)')
 _check_json = msgspec.json.Decoder(Raw).decode
-
-
-@lru_cache(maxsize=256)
-def body_kind(content_type: str) -> Literal["json", "text", "bytes"]:
-    lowered = content_type.lower()
-    if _OTHER_CHARSET.search(lowered):
-        return "bytes"
-    return "json" if _JSON_TYPE.fullmatch(lowered) else "text" if _TEXT_TYPE.fullmatch(lowered) else "bytes"
+body_kind = lru_cache(maxsize=256)(content_types.body_kind)
 
 
 def _shown_body(content_type: str, body: bytes) -> tuple[Any, bytes | UnsetType]:

@@ -21,8 +21,9 @@ class Served:
         return None, None
 
     def drain(self) -> None:
-        for consumer in filter(None, (self.pusher, self.puller)):
-            consumer.drain()
+        for consumer in (self.pusher, self.puller):
+            if consumer:
+                consumer.drain()
         self.queue.session.beat_soon()
 
     @property

@@ -44,42 +44,48 @@ class Provisioned:
 
 
 async def provision(
-    connection: asyncpg.Connection, name: QueueName, spec: QueueSpec, mode: Mode, *, expect_identity: str | None = None
+    connection: asyncpg.Connection,
+    name: QueueName,
+    spec: QueueSpec,
+    mode: Mode,
+    *,
+    expect_identity: str | None = None,
+    patience: float = _PATIENCE_SECONDS,
 ) -> Provisioned:
-    meta = await _read_meta(connection, name)
+    """`patience` is for how many seconds a step that meets a lock is tried again."""
+    meta = await _transaction(connection, lambda: _read_meta(connection, name), patience)
     if expect_identity is not None and (meta is None or meta["identity"] != expect_identity):
         raise UnavailableError(
             "DatabaseChanged",
             f"this database does not hold the messages of {name}: point the queue back at the database that does, "
             "or delete the queue and apply it again to start empty",
         )
-    migrated = await migrate(connection, name, scripts.migrations())
-    await _install_public(connection)
+    migrated = not _is_current(meta, scripts.VERSION) and await migrate(
+        connection, name, scripts.migrations(), patience
+    )
+    await _transaction(connection, lambda: _install_public(connection), patience)
 
     now = await connection.fetchval(for_queue("SELECT @schema@.ms(@schema@.clock())", name))
     schedules, problems = _schedule_rows(spec.schedules, now)
     arguments = [msgspec.json.encode(document).decode() for document in (settings_of(spec, mode), schedules)]
     configure = for_queue("SELECT @schema@.configure($1, $2), identity::text FROM @schema@.meta", name)
-    ((configured, identity),) = await _transaction(connection, lambda: connection.fetch(configure, *arguments))
+    ((configured, identity),) = await _transaction(
+        connection, lambda: connection.fetch(configure, *arguments), patience
+    )
     return Provisioned(identity, migrated or configured, problems)
 
 
-async def migrate(connection: asyncpg.Connection, name: QueueName, steps: Sequence[str]) -> bool:
+async def migrate(
+    connection: asyncpg.Connection, name: QueueName, steps: Sequence[str], patience: float = _PATIENCE_SECONDS
+) -> bool:
     """Apply the missing steps and this release's functions in one transaction. A newer schema is left alone."""
-    wanted = scripts.digest(scripts.functions())
-
-    def is_current(meta: asyncpg.Record | None) -> bool:
-        if meta is None:
-            return False
-        scripts.check_version(meta["oldest_client"], len(steps))
-        return bool(meta["version"] > len(steps) or (meta["version"], meta["functions"]) == (len(steps), wanted))
 
     async def upgrade() -> bool:
         if await _read_meta(connection, name) is None:
             await connection.execute(for_queue(scripts.script("meta"), name))
         meta = await _read_meta(connection, name, lock="FOR UPDATE")
         assert meta
-        if is_current(meta):
+        if _is_current(meta, len(steps)):
             return False
         for script in (*steps[meta["version"] :], scripts.functions()):
             await connection.execute(for_queue(f"{script}\n;SELECT", name))  # The driver fails on an empty script.
@@ -88,16 +94,26 @@ async def migrate(connection: asyncpg.Connection, name: QueueName, steps: Sequen
             for_queue("GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA @schema@ TO PUBLIC", name)
         )
         await connection.execute(
-            for_queue("UPDATE @schema@.meta SET version = $1, functions = $2", name), len(steps), wanted
+            for_queue("UPDATE @schema@.meta SET version = $1, functions = $2", name),
+            len(steps),
+            scripts.digest(scripts.functions()),
         )
         return True
 
-    return not is_current(await _read_meta(connection, name)) and await _transaction(connection, upgrade)
+    return await _transaction(connection, upgrade, patience)
 
 
-async def drop(connection: asyncpg.Connection, name: QueueName) -> None:
+def _is_current(meta: asyncpg.Record | None, version: int) -> bool:
+    if meta is None:
+        return False
+    scripts.check_version(meta["oldest_client"], version)
+    same = (meta["version"], meta["functions"]) == (version, scripts.digest(scripts.functions()))
+    return same or bool(meta["version"] > version)
+
+
+async def drop(connection: asyncpg.Connection, name: QueueName, *, patience: float = _PATIENCE_SECONDS) -> None:
     await _transaction(
-        connection, lambda: connection.execute(for_queue("DROP SCHEMA IF EXISTS @schema@ CASCADE", name))
+        connection, lambda: connection.execute(for_queue("DROP SCHEMA IF EXISTS @schema@ CASCADE", name)), patience
     )
 
 
@@ -116,20 +132,16 @@ async def _read_meta(connection: asyncpg.Connection, name: QueueName, lock: str 
 async def _install_public(connection: asyncpg.Connection) -> None:
     """The schema `delayq` belongs to whichever role came first. Its comment says which release made it."""
     stamp = f"{scripts.VERSION:06} {scripts.digest(scripts.script('public'))}"
-
-    async def install() -> None:
-        found = await connection.fetchrow(
-            "SELECT pg_has_role(nspowner, 'USAGE') AS ours, coalesce(obj_description(oid, 'pg_namespace'), '') AS stamp"
-            " FROM pg_catalog.pg_namespace WHERE nspname = 'delayq'"
-        )
-        if found is None or (found["ours"] and found["stamp"] != stamp and found["stamp"][:6] <= stamp[:6]):
-            await connection.execute(f"{scripts.script('public')}; COMMENT ON SCHEMA delayq IS '{stamp}'")
-
-    await _transaction(connection, install)
+    found = await connection.fetchrow(
+        "SELECT pg_has_role(nspowner, 'USAGE') AS ours, coalesce(obj_description(oid, 'pg_namespace'), '') AS stamp"
+        " FROM pg_catalog.pg_namespace WHERE nspname = 'delayq'"
+    )
+    if found is None or (found["ours"] and found["stamp"] != stamp and found["stamp"][:6] <= stamp[:6]):
+        await connection.execute(f"{scripts.script('public')}; COMMENT ON SCHEMA delayq IS '{stamp}'")
 
 
-async def _transaction(connection: asyncpg.Connection, work: Callable[[], Awaitable[T]]) -> T:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+async def _transaction(connection: asyncpg.Connection, work: Callable[[], Awaitable[T]], patience: float) -> T:
+    deadline = time.monotonic() + patience
     while True:
         try:
             async with connection.transaction(isolation="read_committed"):

@@ -85,7 +85,7 @@ class Index:
     async def _command(self, seconds: float, *command: Any) -> Any:
         try:
             async with asyncio.timeout(seconds):
-                return await self._client.execute_command(*command)  # type: ignore[no-untyped-call]
+                return await self._client.execute_command(*command)
         except NoScriptError:
             raise
         except Exception as error:  # The Cluster client's errors share no base class with the others.

@@ -8,7 +8,7 @@ from msgspec import Meta, Raw
 from delayq.message import MAX_BATCH, MAX_PRIORITY, Outcome, State
 from delayq_sidecar.documents import Instant, Message
 
-Duration = Annotated[str, Meta(examples=["90s", "1h30m", "PT5M"])]
+Duration = Annotated[str, Meta(examples=["500ms", "PT1S"])]
 Label = Annotated[str, Meta(min_length=1, max_length=512)]
 Priority = Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
 Strings = Annotated[list[str], Meta(max_length=MAX_BATCH)]

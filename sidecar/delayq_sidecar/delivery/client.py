@@ -57,7 +57,8 @@ class _Connection(asyncio.Protocol):
         loop = asyncio.get_running_loop()
         self._status = self._received = 0
         self._headers, self._body = {}, []
-        self._reply = reply = loop.create_future()
+        reply: asyncio.Future[Reply] = loop.create_future()
+        self._reply = reply
         self._transport.write(request)
         timer = loop.call_later(seconds, self._cut, "the app did not answer in time")
         try:
