@@ -1,0 +1,151 @@
+"""The servers, queues and processes of a run, and the ways to harm them."""
+
+import time
+from contextlib import ExitStack
+
+from delayq.names import QueueName
+from delayq_cli.servers import PostgresServer, RedisServer, free_port
+from tests.chaos.audit import CONCURRENCY, RATE
+from tests.support.processes import Processes
+from tests.support.proxy import Proxy
+from tests.support.servers import POSTGRES_SETTINGS, Queue
+from tests.support.topologies import command
+
+LEASE_SECONDS = 4
+SCHEDULES = [f"tick{number}" for number in range(5)]
+MAIN = ("postgres", "hybrid")
+LIMITED = ("postgres-limited", "hybrid-limited")
+
+_COMMON = {
+    "visibilityTimeout": f"{LEASE_SECONDS}s",
+    "retry": {"maxAttempts": 1000, "minBackoff": "50ms", "maxBackoff": "500ms"},
+    "schedules": [{"name": name, "cron": "* * * * *", "body": {"schedule": name}} for name in SCHEDULES],
+}
+# The limits are about leases and claims, which only the database sees. A claim is stamped after it was allowed, and
+# an end before it can be seen, so these stamps never show an overlap that was not there.
+_WATCH_LEASES = """
+CREATE TABLE lease_events (at timestamptz NOT NULL DEFAULT clock_timestamp(), change integer NOT NULL);
+CREATE FUNCTION watch_leases() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+    INSERT INTO lease_events (change) SELECT -1 WHERE OLD.lease IS NOT NULL;
+    INSERT INTO lease_events (change) SELECT 1 WHERE NEW.lease IS NOT NULL;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER changed AFTER UPDATE ON messages FOR EACH ROW WHEN (OLD.lease IS DISTINCT FROM NEW.lease)
+    EXECUTE FUNCTION watch_leases();
+CREATE TRIGGER deleted AFTER DELETE ON messages FOR EACH ROW EXECUTE FUNCTION watch_leases();
+"""
+
+
+class Member:
+    """A process that comes back on the same ports, and has its own way to each store."""
+
+    def __init__(self, fleet, name, launch):
+        self.name = name
+        self.port = free_port()
+        self.proxies = [fleet.stack.enter_context(Proxy(server.port)) for server in (fleet.postgres, fleet.redis)]
+        self._launch = launch
+        self._options = {
+            "postgres": self.proxies[0].reroute(fleet.postgres.url),
+            "redis": self.proxies[1].reroute(fleet.redis.url),
+            "port": self.port,
+            "health_port": free_port(),
+            "env": {"DELAYQ_POD": name},
+        }
+        self.process = launch(**self._options, wait=False)
+
+    def start(self):
+        self.process = self._launch(**self._options)
+
+    def kill(self):
+        assert self.process.running, f"{self.name} exited by itself with {self.process.exit_code}"
+        self.process.kill()
+
+    def freeze(self):
+        self.process.freeze()
+
+    def thaw(self):
+        self.process.thaw()
+
+
+class Fleet:
+    def __init__(self, folder, app_port):
+        self.stack = ExitStack()
+        self._folder = folder
+        self._app_port = app_port
+
+    def __enter__(self):
+        with self.stack:
+            self.postgres = self.stack.enter_context(PostgresServer(settings=POSTGRES_SETTINGS))
+            self.redis = self.stack.enter_context(RedisServer())
+            self.queues = {name: self._provision(name) for name in MAIN + LIMITED}
+            self.first_tick = time.time() // 60 * 60
+            for queue in self.queues.values():  # As if made a minute ago, so that even a short run has a tick.
+                queue.sql("UPDATE schedules SET next_at = to_timestamp(%s)", [self.first_tick])
+            self.members = {name: Member(self, name, launch) for name, launch in self._launchers().items()}
+            for member in self.members.values():
+                member.process.wait_ready()
+            self.stack = self.stack.pop_all()
+        return self
+
+    def __exit__(self, *_error):
+        self.stack.close()
+
+    def _provision(self, name):
+        spec = _COMMON | {"mode": name.partition("-")[0].title()}
+        if name in LIMITED:
+            spec["limits"] = {"concurrency": CONCURRENCY, "rate": {"count": RATE, "per": "1s"}}
+        queue = Queue(QueueName("chaos", name), spec, self.postgres.url, self.redis.url)
+        if name in LIMITED:
+            queue.sql(_WATCH_LEASES)
+        return queue
+
+    def _launchers(self):
+        processes = Processes(self._folder)
+        self.stack.callback(processes.close)
+        queues = list(self.queues.values())
+
+        def scheduler(queue):
+            return lambda **options: processes.scheduler(self.queues[queue], **options)
+
+        def sidecar(*flags, consume=True):
+            return lambda **options: processes.sidecar(queues, *flags, consume=consume, **options)
+
+        def pusher(name, *flags):
+            return sidecar("--deliver-to", f"http://127.0.0.1:{self._app_port}/{name}", *flags)
+
+        # The limited queues have no scheduler, so the sidecars' safety net is under fire too.
+        return {
+            **{f"scheduler-{queue}-{number}": scheduler(queue) for queue in MAIN for number in (1, 2)},
+            "producer-1": sidecar(consume=False),
+            "producer-2": sidecar(consume=False),
+            "push-single": pusher("push-single", "--concurrency", "4"),
+            "push-batch": pusher("push-batch", "--concurrency", "2", "--batch-size", "100"),
+            "pull-1": sidecar(),
+            "pull-2": sidecar(),
+        }
+
+    def named(self, prefix):
+        return [member for name, member in self.members.items() if name.startswith(prefix)]
+
+    def harm(self, target, kind, seconds):
+        """Blocks until the target is back."""
+        if target in self.members:
+            victim, proxies = self.members[target], self.members[target].proxies
+        else:
+            victim = getattr(self, target)
+            proxies = [member.proxies[target == "redis"] for member in self.members.values()]
+        if kind == "flush":
+            command(self.redis, "FLUSHALL")
+            return
+        begin, end = {
+            "kill": ([victim.kill], [victim.start]),
+            "freeze": ([victim.freeze], [victim.thaw]),
+            "cut": ([proxy.cut for proxy in proxies], [proxy.restore for proxy in proxies]),
+            "silence": ([proxy.silence for proxy in proxies], [proxy.restore for proxy in proxies]),
+        }[kind]
+        for step in begin:
+            step()
+        time.sleep(seconds)
+        for step in end:
+            step()

@@ -1,0 +1,69 @@
+"""What the producers were told and what the consumers saw. All times are this machine's, and so also the database's."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+
+
+def timestamp(text):
+    return datetime.fromisoformat(text).timestamp()
+
+
+@dataclass(slots=True)
+class Delivery:
+    id: str
+    consumer: str
+    attempt: int
+    at: float
+    succeeded: bool
+    answered_at: float = 0
+    confirmed: bool = False  # A pulled message's ack was answered, and was not stale.
+
+
+@dataclass(slots=True)
+class Entry:
+    """One try at sending a message. Its body holds its number, so a delivery is traced with no help from the queue."""
+
+    number: int
+    queue: str
+    kind: str
+    asked_at: float
+    due_at: float  # By our own arithmetic, until the queue names a later time.
+    ttl: float | None = None
+    group: str | None = None
+    id: str | None = None  # Set once accepted. Without it, the message may or may not have been committed.
+    withdrawn: bool = False  # We tried to cancel or replace it, so it may arrive or not.
+    forbidden: str | None = None  # Why it must never arrive.
+    deliveries: list[Delivery] = field(default_factory=list)
+
+    def accept(self, answer):
+        self.id = answer["id"]
+        self.due_at = max(self.due_at, timestamp(answer["dueAt"]))
+
+
+@dataclass(slots=True)
+class Fault:
+    target: str
+    kind: str
+    start: float
+    end: float
+
+
+@dataclass
+class Ledger:
+    entries: list[Entry] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    pauses: list[tuple[str, float, float]] = field(default_factory=list)  # Spans in which a queue was surely paused.
+    ticks: dict = field(default_factory=lambda: defaultdict(set))  # (queue, schedule, time) to the ids that came.
+    expected_ticks: set = field(default_factory=set)
+    leases: dict = field(default_factory=dict)  # A limited queue's (time, +1 for a claim or -1 for its end), in order.
+    left: dict = field(default_factory=dict)  # Number to (state, dead reason, time of death) of rows left at the end.
+    surprises: list[str] = field(default_factory=list)  # Answers that were wrong on their face.
+    accepted: int = 0
+
+    def open(self, queue, kind, delay, **details):
+        now = time.time()
+        entry = Entry(len(self.entries), queue, kind, now, now + delay, **details)
+        self.entries.append(entry)
+        return entry

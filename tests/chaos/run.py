@@ -1,0 +1,118 @@
+"""One run: load and faults, then calm until the queues are empty."""
+
+import asyncio
+import contextlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import aiohttp
+from aiohttp import web
+
+from tests.chaos import faults
+from tests.chaos.client import Client
+from tests.chaos.consumers import Consumers
+from tests.chaos.fleet import LIMITED, MAIN, SCHEDULES
+from tests.chaos.ledger import Ledger
+from tests.chaos.producers import Producers
+
+BATCH = 100
+PATIENCE_SECONDS = 120  # For the load to make up what faults refused, and again for the queues to empty.
+
+
+async def run(fleet, app_port, options):
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))  # Each open fault holds a thread.
+    ledger = Ledger()
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=15)) as session:
+        client = Client(session, ledger)
+        consumers = Consumers(ledger, client)
+        app = web.Application()
+        app.router.add_post("/{consumer}", consumers.handle_push)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", app_port).start()
+        async with asyncio.TaskGroup() as tasks:
+            pullers = [tasks.create_task(consumers.pull(m, name)) for m in fleet.named("pull") for name in fleet.queues]
+            await _load(fleet, ledger, Producers(fleet, ledger, client, options.seed), options)
+            minutes = range(int(fleet.first_tick), int(time.time()), 60)
+            ledger.expected_ticks = {
+                (queue, name, at) for queue in fleet.queues for name in SCHEDULES for at in minutes
+            }
+            await _drain(fleet, ledger)
+            for puller in pullers:
+                puller.cancel()
+        await runner.cleanup()
+    _take_stock(fleet, ledger)
+    return ledger
+
+
+async def _load(fleet, ledger, producers, options):
+    started, done = time.monotonic(), asyncio.Event()
+
+    async def every(seconds, work, queue, *, first=0):
+        pause = first
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(done.wait(), pause)
+            if done.is_set():
+                return
+            await work(queue)
+            pause = seconds
+
+    async def keep_pace(queue):
+        if ledger.accepted < options.messages * (time.monotonic() - started) / options.seconds:
+            await producers.bulk(queue, BATCH)
+
+    async with asyncio.TaskGroup() as tasks:
+        rhythms = [(0.05, keep_pace)] * 2 + [
+            (0.04, producers.single),
+            (0.1, producers.keyed),
+            (0.3, producers.grouped),
+            (0.3, producers.expiring),
+            (0.5, producers.from_sql),
+        ]
+        for queue in MAIN:
+            for seconds, work in rhythms:
+                tasks.create_task(every(seconds, work, queue))
+        for queue in LIMITED:
+            tasks.create_task(every(5, producers.limited, queue))
+        for number, queue in enumerate(fleet.queues):
+            tasks.create_task(every(45, producers.pause, queue, first=2 + 2 * number))
+
+        await faults.strike(faults.plan(options.seed, options.faults, options.seconds, fleet.members), fleet, ledger)
+        while (elapsed := time.monotonic() - started) < options.seconds or ledger.accepted < options.messages:
+            if elapsed > options.seconds + PATIENCE_SECONDS:
+                ledger.surprises.append(f"only {ledger.accepted} of {options.messages} messages were accepted")
+                break
+            await asyncio.sleep(0.1)
+        done.set()
+
+
+async def _drain(fleet, ledger):
+    def busy():
+        query = """
+            SELECT FROM messages WHERE state <> 'dead'
+            UNION ALL SELECT FROM schedules WHERE next_at <= now() LIMIT 1"""
+        return any(queue.sql(f"SELECT 1 FROM ({query}) waiting") for queue in fleet.queues.values())
+
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while await asyncio.to_thread(busy):
+        if time.monotonic() > deadline:
+            ledger.surprises.append(f"the queues were not empty {PATIENCE_SECONDS} s after the last fault")
+            return
+        await asyncio.sleep(0.5)
+
+
+def _take_stock(fleet, ledger):
+    for name, member in fleet.members.items():
+        if not member.process.running or member.process.health.get("/healthz").status != 200:
+            ledger.surprises.append(f"{name} is not healthy at the end")
+    for name, queue in fleet.queues.items():
+        for row in queue.sql(
+            """SELECT convert_from(body, 'UTF8')::jsonb -> 'n' AS number, state::text, dead_reason,
+                   date_part('epoch', died_at) AS died_at FROM messages"""
+        ):
+            if row["number"] is not None:
+                ledger.left[row["number"]] = (row["state"], row["dead_reason"], row["died_at"])
+        if name in LIMITED:
+            rows = queue.sql("SELECT date_part('epoch', at) AS at, change FROM lease_events ORDER BY at, change")
+            ledger.leases[name] = [(row["at"], row["change"]) for row in rows]

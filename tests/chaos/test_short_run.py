@@ -1,0 +1,58 @@
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.chaos.faults import DECK
+from tests.support.processes import ROOT, environment
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
+
+
+def chaos(*, messages, faults, seconds, env=None):
+    options = [f"--messages={messages}", f"--faults={faults}", f"--seconds={seconds}", "--seed=1"]
+    command = [sys.executable, "-m", "tests.chaos", *options]
+    result = subprocess.run(command, cwd=ROOT, env=environment(env), capture_output=True, text=True)
+    print(result.stdout, result.stderr)
+    return result
+
+
+def count(name, result):
+    return int(re.search(rf"\b{name}:? (\d+)", result.stdout)[1])
+
+
+def test_every_kind_of_fault_breaks_no_promise():
+    result = chaos(messages=10_000, faults=len(DECK), seconds=30)
+    assert result.returncode == 0
+    assert (count("faults", result), count("accepted", result) >= 10_000) == (len(DECK), True)
+    used = (
+        "key",
+        "group",
+        "sql",
+        "ttl",
+        "limited",
+        "expired",
+        "ticks",
+        "pauses",
+        "push-single",
+        "push-batch",
+        "pull-1",
+    )
+    assert all(count(name, result) > 0 for name in used)
+
+
+def test_the_ledger_catches_a_build_that_acks_before_it_delivers(tmp_path):
+    shutil.copytree(ROOT / "core/delayq", tmp_path / "delayq")
+    claim = tmp_path / "delayq/postgres/sql/claim.sql"
+    after_the_claim = "    IF s.rate_count IS NOT NULL THEN\n        PERFORM @schema@.record_claim("
+    assert claim.read_text().count(after_the_claim) == 1
+    ack = "    DELETE FROM @schema@.messages m WHERE m.state = 'in_flight' AND m.lease = p_lease;\n"
+    claim.write_text(claim.read_text().replace(after_the_claim, ack + after_the_claim))
+
+    result = chaos(messages=2000, faults=3, seconds=4, env={"PYTHONPATH": str(tmp_path)})
+    shutil.rmtree(re.search(r"logs are in (\S+),", result.stdout)[1])
+    assert result.returncode == 1
+    assert count("lost", result) > 0
+    assert "is gone, but no consumer ever finished it" in result.stdout
