@@ -21,6 +21,16 @@ Connection = TypeVar("Connection")
 Result = TypeVar("Result")
 
 
+class OverdueError(UnavailableError):
+    """The server let us in, but the work did not end in time."""
+
+
+def discard(task: asyncio.Task[Any]) -> None:
+    """Cancel a task whose outcome no longer matters."""
+    task.cancel()
+    task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+
+
 @dataclass
 class _Server:
     turn: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(PER_SERVER))
@@ -34,24 +44,27 @@ class Connections(Generic[Address, Connection]):
         connect: Callable[[Address], Awaitable[Connection]],
         close: Callable[[Connection], Awaitable[None]],
         explain: Callable[[BaseException], UnavailableError],
-        deadline: float,
     ) -> None:
-        """`close` must not wait for the server. `deadline` is in seconds, for one piece of work."""
-        self._connect, self._close, self._explain, self._deadline = connect, close, explain, deadline
+        """`close` must return soon, whatever the server does."""
+        self._connect, self._close, self._explain = connect, close, explain
         self._servers: WeakValueDictionary[Hashable, _Server] = WeakValueDictionary()
         self._failures: dict[Address, UnavailableError] = {}
         self._sweeps: dict[Hashable, asyncio.Task[None]] = {}
 
     async def run(
-        self, where: Hashable, address: Address, work: Callable[[Connection], Coroutine[Any, Any, Result]]
+        self,
+        where: Hashable,
+        address: Address,
+        work: Callable[[Connection], Coroutine[Any, Any, Result]],
+        seconds: float,
     ) -> Result:
-        """Do `work` on a connection to `address`, which is at the server `where`. Raises only DelayqError."""
+        """Give `work` a connection to `address`, at the server `where`, for so long. Raises only DelayqError."""
         server = self._servers.setdefault(where, _Server())
         async with server.turn:
             server.busy += 1
             try:
                 connection = await self._borrow(server, address)
-                result = await self._within_deadline(connection, work)
+                result = await self._within_deadline(connection, work, seconds)
             except DelayqError:
                 raise
             except Exception as error:
@@ -87,19 +100,19 @@ class Connections(Generic[Address, Connection]):
             raise
 
     async def _within_deadline(
-        self, connection: Connection, work: Callable[[Connection], Coroutine[Any, Any, Result]]
+        self, connection: Connection, work: Callable[[Connection], Coroutine[Any, Any, Result]], seconds: float
     ) -> Result:
-        # Not asyncio.timeout(): on a silent connection asyncpg's cancellation hangs, unless the connection goes first.
+        # Not asyncio.timeout(): on a silent connection asyncpg's cancellation hangs until the connection is closed.
         task = asyncio.create_task(work(connection))
         try:
-            await asyncio.wait([task], timeout=self._deadline)
+            await asyncio.wait([task], timeout=seconds)
             if not task.done():
-                raise TimeoutError
+                timeout = self._explain(TimeoutError())
+                raise OverdueError(timeout.reason, str(timeout))
             return task.result()
         except BaseException:
+            discard(task)
             await self._close(connection)
-            task.cancel()
-            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
             raise
 
     async def _sweep(self, where: Hashable, server: _Server) -> None:

@@ -1,5 +1,6 @@
 """What the operator does in Postgres and Redis for one queue. Errors say which Secret the address came from."""
 
+import asyncio
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
@@ -13,17 +14,18 @@ from delayq.message import Counts
 from delayq.names import QueueName
 from delayq.postgres import address as postgres
 from delayq.postgres import provision, roles
+from delayq.postgres.failures import unavailable
 from delayq.redis import address as redis
 from delayq.redis import keys, users
 from delayq.spec import Mode, QueueSpec
-from delayq_operator.connections import Connections
+from delayq_operator.connections import Connections, OverdueError, discard
 from delayq_operator.passwords import Passwords
 from delayq_operator.sources import Source
 
 _APPLICATION = "delayq-operator"
-_POSTGRES_SECONDS = 30  # Room for a migration.
-_LOCK_SECONDS = 2
-_SLOW_LANE_SECONDS = 120
+_QUICK_SECONDS = 3
+_SLOW_SECONDS = 15  # Room for a migration.
+_SLOW_LANE_SECONDS = 120  # How long a queue stays there.
 _REDIS_SECONDS = 2
 
 Result = TypeVar("Result")
@@ -38,10 +40,9 @@ def postgres_login(source: Source, name: QueueName, passwords: Passwords) -> End
 
 class Stores:
     def __init__(self) -> None:
-        self._postgres = Connections(_open_postgres, _close_postgres, postgres.explain, _POSTGRES_SECONDS)
-        self._redis = Connections(_open_redis, redis.close_client, redis.explain, 2 * _REDIS_SECONDS)
-        # Queues whose tables were locked lately share connections of their own, and so wait only for each other.
-        self._locked_until: dict[QueueName, float] = {}
+        self._postgres = Connections(_open_postgres, close_postgres, postgres.explain)
+        self._redis = Connections(_open_redis, redis.close_client, redis.explain)
+        self._slow_until: dict[QueueName, float] = {}
 
     async def close(self) -> None:
         await self._postgres.close()
@@ -75,13 +76,7 @@ class Stores:
         await self._in_postgres(source, name, work)
 
     async def counts(self, source: Source, name: QueueName) -> Counts:
-        async def work(connection: asyncpg.Connection) -> Counts:
-            # A tenant can lock its own tables, and must not keep a shared connection by it.
-            async with connection.transaction():
-                await connection.execute("SET LOCAL lock_timeout = '1s'; SET LOCAL statement_timeout = '5s'")
-                return await provision.read_counts(connection, name)
-
-        return await self._in_postgres(source, name, work)
+        return await self._in_postgres(source, name, lambda connection: provision.read_counts(connection, name))
 
     async def drop_postgres(self, source: Source, name: QueueName) -> None:
         async def work(connection: asyncpg.Connection) -> None:
@@ -127,20 +122,29 @@ class Stores:
     async def _in_postgres(
         self, source: Source, name: QueueName, work: Callable[[asyncpg.Connection], Coroutine[Any, Any, Result]]
     ) -> Result:
+        """A tenant can lock its own tables. So work that is slow starts again in a lane of slow queues."""
         address = postgres.parse_address(source.endpoint, trusted=source.shared)
-        now = time.monotonic()
-        self._locked_until = {each: until for each, until in self._locked_until.items() if until > now}
+        server, now = (source.shared, address.hosts), time.monotonic()
+        self._slow_until = {each: until for each, until in self._slow_until.items() if until > now}
         try:
-            return await self._postgres.run((source.shared, address.hosts, name in self._locked_until), address, work)
+            if name not in self._slow_until:
+                try:
+                    return await self._postgres.run(server, address, work, _QUICK_SECONDS)
+                except OverdueError:
+                    self._slow_until[name] = time.monotonic() + _SLOW_LANE_SECONDS
+            try:
+                return await self._postgres.run((server, "slow"), address, work, _SLOW_SECONDS)
+            except OverdueError:
+                raise unavailable("PostgresBusy", f"it ran for {_SLOW_SECONDS} s") from None
         except UnavailableError as error:
             if error.reason == "PostgresBusy":
-                self._locked_until[name] = time.monotonic() + _SLOW_LANE_SECONDS
+                self._slow_until[name] = time.monotonic() + _SLOW_LANE_SECONDS
             raise UnavailableError(error.reason, f"{error} ({source.origin})") from None
 
     async def _in_redis(self, source: Source, work: Callable[[redis.Client], Coroutine[Any, Any, None]]) -> None:
         address = redis.parse_address(source.endpoint, trusted=source.shared)
         try:
-            await self._redis.run((source.shared, address.hosts), address, work)
+            await self._redis.run((source.shared, address.hosts), address, work, 2 * _REDIS_SECONDS)
         except UnavailableError as error:
             raise UnavailableError(error.reason, f"{error} ({source.origin})") from None
 
@@ -149,8 +153,14 @@ async def _open_postgres(address: postgres.PostgresAddress) -> asyncpg.Connectio
     return await postgres.connect(address, application=_APPLICATION)
 
 
-async def _close_postgres(connection: asyncpg.Connection) -> None:
-    connection.terminate()
+async def close_postgres(connection: asyncpg.Connection) -> None:
+    """A backend that waits for a lock never notices that its client has gone. close() cancels its statement."""
+    closing = asyncio.create_task(connection.close())
+    try:
+        await asyncio.wait([closing], timeout=1)
+    finally:
+        connection.terminate()
+        discard(closing)
 
 
 async def _try_login(address: postgres.PostgresAddress) -> None:

@@ -5,43 +5,50 @@ import asyncio
 import pytest
 
 from delayq.credentials import Endpoint
-from delayq.errors import UnavailableError
 from delayq.postgres.address import connect, explain, parse_address
-from delayq_operator.connections import PER_SERVER, Connections
+from delayq_operator.connections import PER_SERVER, Connections, OverdueError
+from delayq_operator.stores import close_postgres
 from tests.operator.install import sql
 from tests.support.proxy import Proxy
 from tests.support.servers import fresh_namespace
 from tests.support.waiting import eventually_async
 
 
-def pool(application="delayq", deadline=30):
-    async def close(connection):
-        connection.terminate()
-
-    return Connections(lambda address: connect(address, application=application), close, explain, deadline)
+def pool(application="delayq"):
+    return Connections(lambda address: connect(address, application=application), close_postgres, explain)
 
 
-async def test_a_burst_shares_a_few_connections_which_then_close(postgres):
-    application, address = fresh_namespace(), parse_address(Endpoint(postgres.url))
-    connections = pool(application)
-    work = (connections.run("server", address, lambda c: c.fetchval("SELECT pg_backend_pid()")) for _ in range(200))
-    assert len(set(await asyncio.gather(*work))) <= PER_SERVER
-
+async def all_close(postgres, application):
     async def none_left():
         return not sql(postgres.url, "SELECT 1 FROM pg_stat_activity WHERE application_name = %s", [application])
 
     await eventually_async(none_left)
 
 
+async def test_a_burst_shares_a_few_connections_which_then_close(postgres):
+    application, address = fresh_namespace(), parse_address(Endpoint(postgres.url))
+    connections = pool(application)
+    work = (connections.run("server", address, lambda c: c.fetchval("SELECT pg_backend_pid()"), 30) for _ in range(200))
+    assert len(set(await asyncio.gather(*work))) <= PER_SERVER
+    await all_close(postgres, application)
+
+
+async def test_overdue_work_leaves_no_backend_waiting(postgres):
+    application, address = fresh_namespace(), parse_address(Endpoint(postgres.url))
+    with pytest.raises(OverdueError):
+        await pool(application).run("server", address, lambda c: c.execute("SELECT pg_sleep(100)"), 0.5)
+    await all_close(postgres, application)
+
+
 async def test_a_connection_that_goes_silent_is_given_up_and_replaced(postgres):
     with Proxy(postgres.port) as proxy:
-        connections, address = pool(deadline=1), parse_address(Endpoint(proxy.reroute(postgres.url)))
+        connections, address = pool(), parse_address(Endpoint(proxy.reroute(postgres.url)))
 
         async def work(connection):
             proxy.abandon()
             await connection.fetchval("SELECT 1")
 
-        with pytest.raises(UnavailableError, match="no answer in time"):
-            await connections.run("server", address, work)
-        assert await connections.run("server", address, lambda connection: connection.fetchval("SELECT 1")) == 1
+        with pytest.raises(OverdueError, match="no answer in time"):
+            await connections.run("server", address, work, 0.5)
+        assert await connections.run("server", address, lambda connection: connection.fetchval("SELECT 1"), 30) == 1
         await connections.close()

@@ -85,20 +85,21 @@ def test_a_bad_schedule_is_reported_and_stops_nothing_else(install):
 
 
 def test_silent_databases_and_locked_tables_delay_no_other_queue(install, postgres):
-    locked = install.queue().ready()
-    with Proxy(postgres.port) as proxy, psycopg.connect(locked.credentials.postgres.url) as tenant:
+    locked = [install.queue().ready() for _ in range(PER_SERVER)]
+    with Proxy(postgres.port) as proxy, psycopg.connect(install.postgres_url) as holder:
         proxy.silence()
         store = install.secret(uri=proxy.reroute(postgres.url))
-        tenant.execute(f"LOCK TABLE {locked.name.schema}.messages, {locked.name.schema}.meta")
+        for queue in locked:
+            holder.execute(f"LOCK TABLE {queue.name.schema}.meta")
         dead = [install.queue(postgres=store) for _ in range(6 * PER_SERVER)]
         started = time.monotonic()
         install.queue().ready()
-        # In turn, the dead ones would take 18 s.
+        # In turn, the dead ones would take 18 s, and the locked ones 15 s.
         assert time.monotonic() - started < 12
         for queue in dead:
             queue.wait("Ready", False, "PostgresUnreachable")
-        locked.fails("PostgresBusy")
-    locked.ready()
+        locked[0].fails("PostgresBusy")
+    locked[0].ready()
 
 
 def test_the_charts_stores_lack_privileges_and_redis_forgets_its_users(start_install, postgres, start_redis):

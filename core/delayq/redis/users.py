@@ -21,7 +21,6 @@ COMMANDS = frozenset(
         "evalsha",
         "pexpire",
         "ping",
-        "script|load",
         "select",
         "zadd",
         "zcard",
