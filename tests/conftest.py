@@ -3,6 +3,7 @@
 import os
 from contextlib import ExitStack
 
+import hypothesis
 import pytest
 
 from delayq.names import QueueName
@@ -16,6 +17,12 @@ from tests.support.servers import POSTGRES_SETTINGS, Queue, fresh_namespace  # n
 from tests.support.waiting import eventually  # noqa: E402
 
 _LOGS = pytest.StashKey[list]()
+
+# Workers share the cores, so how long one example takes says nothing.
+hypothesis.settings.register_profile(
+    "untimed", hypothesis.settings(), deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+)
+hypothesis.settings.load_profile("untimed")
 
 
 @pytest.fixture(scope="session")

@@ -90,7 +90,9 @@ class Processes:
     def delayq(self, *arguments, queue="default", env=None, wait=True, **options):
         """`delayq ARGUMENTS` on free ports. `wrap` is a command to run it under."""
         log = self._log(arguments[0])
-        process = Process(arguments, log, queue=queue, env={"DELAYQ_POD": log.stem} | (env or {}), **options)
+        # A `delayq dev` that is killed cannot remove its temporary folders.
+        env = {"DELAYQ_POD": log.stem, "TMPDIR": str(self.folder)} | (env or {})
+        process = Process(arguments, log, queue=queue, env=env, **options)
         self.children.append(process)
         return process.wait_ready() if wait else process
 

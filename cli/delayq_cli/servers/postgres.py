@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import signal
 import subprocess
 import sys
@@ -111,13 +112,20 @@ class PostgresServer(Server):
         finally:
             os.close(descriptor)
 
+    def _initialize(self) -> None:
+        """In a draft folder, so that an interrupted initdb is never taken for a database."""
+        draft = self.folder / "draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        options = ["--username=postgres", "--auth=scram-sha-256", "--encoding=UTF8"]
+        if self._temporary:
+            options.append("--no-sync")
+        with self._access() as (folder, popen):
+            self._run("initdb", [*options, f"--pwfile={folder}/password", f"{folder}/{draft.name}"], popen)
+        draft.replace(self.data)
+
     def _launch(self) -> Child:
-        if not (self.data / "PG_VERSION").exists():
-            options = ["--username=postgres", "--auth=scram-sha-256", "--encoding=UTF8"]
-            if self._temporary:
-                options.append("--no-sync")
-            with self._access() as (folder, popen):
-                self._run("initdb", [*options, f"--pwfile={folder}/password"], popen)
+        if not any(self.data.iterdir()):
+            self._initialize()
         settings = {"listen_addresses": "127.0.0.1", "port": self.port, "unix_socket_directories": ""} | self.settings
         command = [str(self.bin_folder / "postgres"), *(f"--{name}={value}" for name, value in settings.items())]
         with self._access() as (_folder, popen):
