@@ -10,7 +10,7 @@ from tests.e2e.space import is_ready, restarts
 
 
 def test_a_rolling_restart_under_load_gives_no_duplicate_and_no_dead_letter(cluster, space, tmp_path):
-    space.queue(retry={"maxAttempts": 1}, visibilityTimeout="10s")
+    space.queue(retry={"maxAttempts": 1})
     template = manifests.template(cluster.apps_image, manifests.PUSH | {"concurrency": "8"}, "worker")
     space.apply(manifests.workload("Deployment", "worker", template, replicas=2))
     producer = space.app(manifests.PRODUCE)
@@ -42,7 +42,7 @@ def test_a_rolling_restart_under_load_gives_no_duplicate_and_no_dead_letter(clus
         space.kubectl("rollout", "restart", "deployment/worker")
         wait(lambda: not old & keep_busy().keys() and len(followers) == 4, timeout=240)
         wait(lambda: not any((status := producer.status())[state] for state in ("pending", "inFlight")) and status)
-        assert producer.status()["dead"] == 0
+        assert producer.call("GET", "/messages?state=dead")["messages"] == []
         wait(lambda: len(records("finished")) >= len(sent))
     finally:
         for follower in followers.values():

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import click
-from delayq_cli.wiring import run
 
 from delayq.annotations import HEALTH_PORT
+from delayq_cli.wiring import run
 
 _PORT = click.IntRange(1, 65535)
 
