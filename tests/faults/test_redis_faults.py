@@ -53,7 +53,7 @@ def freeze(server):
 
 
 def assert_unharmed(traffic, app, api, *, within):
-    assert traffic.statuses == {201}
+    assert traffic.refusals == set()
     assert traffic.slowest < 1
     assert_delivered(traffic.accepted, app, once=True, within=within)
     wait_until_empty(api)

@@ -90,7 +90,7 @@ def test_sentinels_fail_over(start_redis, make_queue, processes, app):
         sentinels.master.kill()
         eventually(lambda: command(sentinels.replica, "ROLE")[0] == "master", 90)
         traffic.wait_for(201, 20)
-    assert traffic.statuses == {201}
+    assert traffic.refusals == set()
     assert_delivered(traffic.accepted, app, once=True, within=2)
     assert_redis_is_used(api, queue, sentinels.replica)
 
@@ -107,6 +107,6 @@ def test_a_cluster_moves_the_queues_slot(start_redis, make_queue, processes, app
         traffic.wait_for(201, 20)
         cluster.move_slot(queue.name.redis_prefix, new)
         traffic.wait_for(201, 50)
-    assert traffic.statuses == {201}
+    assert traffic.refusals == set()
     assert_delivered(traffic.accepted, app, once=True, within=2)
     assert_redis_is_used(api, queue, new)

@@ -57,6 +57,10 @@ class Traffic:
         return {answer.response.status for answer in list(self.answers)}
 
     @property
+    def refusals(self):
+        return {answer.response.text for answer in list(self.answers) if answer.response.status != 201}
+
+    @property
     def slowest(self):
         return max(answer.seconds for answer in list(self.answers))
 

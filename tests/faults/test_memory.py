@@ -1,0 +1,136 @@
+"""Whatever the app or the database does, a sidecar refuses work before it grows."""
+
+import asyncio
+import socket
+import threading
+from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
+
+import aiohttp
+import psutil
+import pytest
+
+from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
+
+MIB = 1 << 20
+ALLOWED_GROWTH = 100 * MIB  # Each abuse here offers several times as much.
+
+
+@contextmanager
+def bounded(sidecar):
+    process, done = psutil.Process(sidecar.pid), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch():
+        while not done.wait(0.01):
+            sizes.append(process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+    print(f"from {sizes[0] // MIB} MiB to at most {max(sizes) // MIB} MiB")
+    assert max(sizes) - sizes[0] < ALLOWED_GROWTH
+    assert sidecar.health.get("/healthz").status == 200
+
+
+def flood(sidecar, body, *, clients, each):
+    """How often each status came."""
+    statuses = Counter()
+
+    async def client(session):
+        for _ in range(each):
+            async with session.post(f"{sidecar.url}/v1/queues/jobs/messages?delay=1h", data=body) as response:
+                statuses[response.status] += 1
+                assert response.status == 201 or int(response.headers["Retry-After"]) > 0
+
+    async def everyone():
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+            await asyncio.gather(*(client(session) for _ in range(clients)))
+
+    asyncio.run(everyone())
+    return statuses
+
+
+def test_a_flood_of_the_largest_bodies(make_queue, processes):
+    sidecar = processes.sidecar(make_queue())
+    with bounded(sidecar):
+        statuses = flood(sidecar, bytes(MIB), clients=300, each=2)
+    assert statuses.keys() <= {201, 429, 503}
+    assert sidecar.api.status()["scheduled"] == statuses[201] > 0
+
+
+def test_a_backlog_of_the_largest_bodies(make_queue, processes):
+    queue = make_queue()
+    sidecar = processes.sidecar(queue)
+    sidecar.api.send(b"x" * MIB)
+    columns = "due_at, scheduled_at, state, priority, content_type, body"
+    queue.sql(f"INSERT INTO messages ({columns}) SELECT {columns} FROM messages, generate_series(1, 400)")
+    with bounded(sidecar):
+        assert sidecar.api.receive(max=400, wait="5s")
+        assert sidecar.api.messages("pending", limit=400)
+
+
+def test_a_database_outage(postgres, make_queue, processes):
+    with Proxy(postgres.port) as proxy:
+        sidecar = processes.sidecar(make_queue(), postgres=proxy.reroute(postgres.url))
+        sidecar.api.send()
+        with bounded(sidecar):
+            proxy.silence()
+            statuses = flood(sidecar, bytes(MIB), clients=300, each=2)
+            proxy.cut()
+            statuses += flood(sidecar, bytes(100_000), clients=300, each=10)
+        assert statuses.keys() <= {429, 503}
+        proxy.restore()
+        eventually(lambda: sidecar.api.post("/messages", {}).status == 201)
+
+
+def test_clients_that_stall_in_mid_request(make_queue, processes):
+    sidecar = processes.sidecar(make_queue())
+    head = f"POST /v1/queues/jobs/messages HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {MIB}\r\n\r\n".encode()
+    with bounded(sidecar), ExitStack() as stack:
+        for _ in range(400):
+            client = stack.enter_context(socket.create_connection(("127.0.0.1", sidecar.port), timeout=0.02))
+            with suppress(OSError):  # The sidecar may stop reading, or hang up.
+                client.sendall(head + bytes(MIB - 1))
+        # They do not keep the room that they took, though their sockets stay open.
+        eventually(lambda: sidecar.api.post("/messages", data=bytes(MIB)).status == 201, 60, interval=0.5)
+
+
+def test_deeply_nested_json(make_queue, processes):
+    sidecar = processes.sidecar(make_queue())
+    nested = b"[" * (MIB // 2) + b"]" * (MIB // 2)
+    json = {"Content-Type": "application/json"}
+    with bounded(sidecar):
+        for path, field in ("/batch", b'{"messages": [{"body": %s}]}'), ("/ack", b'{"receipts": %s}'):
+            assert sidecar.api.post(path, data=field % nested, headers=json).status in (400, 413)
+        sidecar.api.send(nested, headers=json)  # A body is never parsed on its way in.
+        assert len(sidecar.api.post("/receive", {"wait": "5s"}).body) > MIB
+
+
+@pytest.mark.parametrize(
+    "start",
+    [b"HTTP/1.1 200 OK\r\n\r\n", b"HTTP/1.1 500 No\r\nContent-Length: 999999999999\r\n\r\n", b"HTTP/1.1 200 OK\r\nX: "],
+    ids=["body", "error", "header"],
+)
+def test_an_endless_reply_from_the_app(start, make_queue, processes):
+    queue = make_queue({"retry": {"maxAttempts": 1}})
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(30)
+        sidecar = processes.sidecar(queue, "--deliver-to", f"http://127.0.0.1:{server.getsockname()[1]}/")
+        with bounded(sidecar):
+            sidecar.api.send()
+            while not (connection := server.accept()[0]).recv(65536):  # It may look whether the app listens.
+                connection.close()
+            connection.settimeout(30)
+            with connection, pytest.raises(ConnectionError):
+                connection.sendall(start)
+                for _ in range(1000):
+                    connection.sendall(b"x" * MIB)
+            eventually(lambda: sidecar.api.status()["inFlight"] == 0)
