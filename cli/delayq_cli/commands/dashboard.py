@@ -4,8 +4,8 @@ import asyncio
 import signal
 
 import click
-from delayq_cli.dashboard.server import serve_dashboard
 
+from delayq_cli.dashboard.server import serve_dashboard
 from delayq_cli.reach import Connection, Target, queue_options
 
 

@@ -64,7 +64,7 @@ def story(message: Mapping[str, Any], now: int) -> str:
     wait = parse_instant("dueAt", message.get("nextAttemptAt") or message["dueAt"]) - now
     failure = f" Attempt {attempt} failed{cause}" if attempt else f" Last error{cause}" if error else ""
     if message["state"] == "scheduled":
-        when = f"in {_roughly(wait)}" if wait >= SECOND else "now"
+        when = f"in {_roughly(wait)}" if wait >= SECOND else "in under a second" if wait > 0 else "now"
         return f"{'Retry' if attempt else 'Due'} {when}.{failure}"
     reason = _HELD_BACK.get(message.get("heldBack") or "", "waits for a consumer")
     return f"Due for {_roughly(max(-wait, 0))}, and {reason}.{failure}"

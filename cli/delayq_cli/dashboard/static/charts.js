@@ -15,7 +15,7 @@ function ceiling(peak) {
 }
 
 function frame(box, peak) {
-  const width = box.clientWidth - MARGIN.left - MARGIN.right;
+  const width = Math.max(0, box.clientWidth - MARGIN.left - MARGIN.right);
   const height = box.clientHeight - MARGIN.top - MARGIN.bottom;
   const top = ceiling(peak);
   const x = (share) => MARGIN.left + share * width;
@@ -49,7 +49,7 @@ export function drawForecast({ from, bucketSeconds, counts, estimated }) {
     ];
   });
   const total = `${estimated ? "about " : ""}${counted(counts.reduce((sum, count) => sum + count), "message")}`;
-  const summary = peak ? `${total}, most of them at once around ${start(counts.indexOf(peak))}` : "Nothing falls due";
+  const summary = peak ? `${total}, with a peak at ${start(counts.indexOf(peak))}` : "Nothing falls due";
   const labels = ["now", ...[1, 2, 3, 4].map((quarter) => start((counts.length * quarter) / 4))];
   show(byId("forecast-total"), total);
   show(box, svg("svg", { role: "img", "aria-label": summary }, ...grid, ...axis(labels), ...bars));

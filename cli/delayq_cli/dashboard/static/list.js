@@ -9,22 +9,27 @@ let cursors = []; // One for each page before this one.
 let next;
 let latest = new Map();
 let turn = 0;
+let arriving = false; // The person was sent here, and has not yet seen an answer.
 
 export function choose(chosen, { reveal = false } = {}) {
   view = chosen;
   cursors = [];
-  if (view.find === undefined) byId("query").value = "";
+  if (view.find === undefined && document.activeElement !== byId("query")) byId("query").value = "";
   for (const button of byId("states").children) button.setAttribute("aria-pressed", button.dataset.state === view.state);
   show(byId("list-title"), view.find === undefined ? "Messages" : "Found");
   show(byId("filter"), caption());
   // Rows of the view before must not pass for the answer while that is on its way.
   render([], "Loading…");
-  const loaded = refreshList();
-  if (reveal) {
-    byId("list-title").focus({ preventScroll: true });
-    loaded.then(() => byId("list").scrollIntoView({ block: "nearest" }));
-  }
-  return loaded;
+  arriving = reveal;
+  if (reveal) byId("list-title").focus({ preventScroll: true });
+  refreshList();
+}
+
+function arrive(messages) {
+  if (!arriving) return;
+  arriving = false;
+  byId("list").scrollIntoView({ block: "nearest" });
+  if (view.find !== undefined && messages.length === 1) openDetail(messages[0]);
 }
 
 function caption() {
@@ -45,13 +50,14 @@ export async function refreshList() {
   const mine = ++turn;
   try {
     const page = await ask("/messages", { query: { ...view, cursor: cursors.at(-1) } });
-    if (mine !== turn) return [];
+    if (mine !== turn) return;
     render(page.messages, nothingFound(), page.next);
     if (page.more) show(byId("filter"), `${caption()}; these are only the first`);
-    return page.messages;
+    arrive(page.messages);
   } catch (error) {
-    if (mine === turn) render([], error.message);
-    return [];
+    if (mine !== turn) return;
+    render([], error.message);
+    arrive([]);
   }
 }
 
@@ -94,11 +100,10 @@ byId("previous").addEventListener("click", () => {
   if (cursors.pop()) refreshList();
 });
 
-byId("search").addEventListener("submit", async (event) => {
+byId("search").addEventListener("submit", (event) => {
   event.preventDefault();
   const find = byId("query").value;
-  const found = await choose(find.trim() ? { find } : { state: "scheduled" }, { reveal: true });
-  if (find.trim() && found.length === 1) openDetail(found[0]);
+  choose(find.trim() ? { find } : { state: "scheduled" }, { reveal: true });
 });
 
 for (const button of document.querySelectorAll("button[data-state]")) {

@@ -21,8 +21,8 @@ export function showFindings(findings) {
 
 export function showCounts(queue) {
   const notes = {
-    scheduled: "not yet due, or to be retried",
-    pending: queue.heldBack ? `${number(queue.heldBack)} held back by their group` : "due, and not yet claimed",
+    scheduled: "for later, or a retry",
+    pending: queue.heldBack ? `${number(queue.heldBack)} held back by their group` : "due, and unclaimed",
     inFlight: "being handled",
     dead: "given up on",
   };
@@ -57,7 +57,7 @@ export function showProcesses(processes) {
   const schedulers = inRole("scheduler").filter(({ state }) => state !== "standingIn").length;
   const producers = inRole("producer").length;
   const others = [counted(schedulers, "scheduler"), producers && counted(producers, "producer")];
-  show(byId("others"), `and ${others.filter(Boolean).join(", ")}`);
+  show(byId("others"), `${inRole("consumer").length} running, with ${others.filter(Boolean).join(" and ")}`);
 }
 
 async function redriveAndTell(which) {

@@ -1,0 +1,37 @@
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.dashboard.browser import chromium, start_dashboard
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")  # Playwright holds this thread's event loop, which async tests elsewhere need.
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def page(browser):
+    """A test fails if its page throws, breaks the security policy, or asks any other origin for anything."""
+    context = browser.new_context(viewport={"width": 1280, "height": 1000}, timezone_id="UTC", locale="en-GB")
+    opened = context.new_page()
+    troubles, origins = [], set()
+    opened.on("pageerror", lambda error: troubles.append(error.message))
+    opened.on("console", lambda entry: entry.text.startswith("Failed to load resource") or troubles.append(entry.text))
+    opened.on("request", lambda request: origins.add(re.match(r"\w+://[^/]+", request.url)[0]))
+    yield opened
+    context.close()
+    assert troubles == [] and len(origins) <= 1
+
+
+@pytest.fixture
+def visit(page, processes):
+    def go(sidecar):
+        page.goto(start_dashboard(processes, sidecar.url).url)
+        expect(page.locator("#mode")).to_contain_text("mode")
+
+    return go

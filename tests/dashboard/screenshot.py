@@ -1,0 +1,65 @@
+"""Makes docs/images/dashboard.png from a real queue: `python -m tests.dashboard.screenshot`."""
+
+import math
+import random
+import tempfile
+import time
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from delayq.names import QueueName
+from delayq_cli.servers import PostgresServer, RedisServer
+from tests.dashboard.browser import chromium, start_dashboard
+from tests.support.app import App, Reply
+from tests.support.processes import ROOT, Processes
+from tests.support.servers import POSTGRES_SETTINGS, Queue
+
+FAILURES = {
+    "bounced": Reply(422, {"Delayq-Outcome": "dead"}, b"mailbox does not exist"),
+    "slow": Reply(502, body=b"mail provider timed out"),
+}
+chance = random.Random(7)
+orders = iter(range(48_000, 10**6))
+
+
+def reminder(seconds, **more):
+    order = next(orders)
+    body = {"order": order, "template": "payment-due", **more}
+    return {"body": body, "key": f"order-{order}", "delay": f"{int(seconds)}s"}
+
+
+@contextmanager
+def shop():
+    """Yields the dashboard's URL and the queue's API."""
+    with ExitStack() as stack:
+        postgres = stack.enter_context(PostgresServer(settings=POSTGRES_SETTINGS))
+        redis = stack.enter_context(RedisServer())
+        processes = stack.enter_context(closing(Processes(Path(stack.enter_context(tempfile.TemporaryDirectory())))))
+        app = App(lambda request: FAILURES.get(request.json.get("fate"), Reply(after=0.25))).start()
+        stack.callback(app.stop)
+        spec = {"mode": "Hybrid", "retry": {"maxAttempts": 3}}
+        queue = Queue(QueueName("shop", "reminders"), spec, postgres.url, redis.url)
+        scheduler = processes.scheduler(queue)
+        for pod in ("mailer-6d9c7b5f48-h2xkq", "mailer-6d9c7b5f48-w7tzn"):
+            processes.sidecar(queue, "--concurrency", "8", app=app, env={"DELAYQ_POD": pod})
+        scheduler.api.batch([reminder(0, fate=fate) for fate in ["slow"] * 14 + ["bounced"] * 3])
+        for centre, spread, count in ((0, 3000, 1000), (1500, 240, 700), (2900, 400, 900), (40_000, 15_000, 1000)):
+            scheduler.api.batch(reminder(100 + abs(chance.gauss(centre, spread))) for _ in range(count))
+        yield start_dashboard(processes, scheduler.url, "reminders").url, scheduler.api
+
+
+def keep_busy(api, seconds):
+    for tick in range(seconds * 2):
+        api.batch(reminder(chance.uniform(3, 9)) for _ in range(round(11 + 6 * math.sin(tick / 11))))
+        time.sleep(0.5)
+
+
+if __name__ == "__main__":
+    with shop() as (url, api), chromium() as browser:
+        page = browser.new_page(viewport={"width": 1200, "height": 884}, locale="en-GB")
+        page.goto(url)
+        page.wait_for_selector("#messages tr")
+        page.click("#states [data-state=dead]")
+        page.mouse.move(0, 0)
+        keep_busy(api, 48)
+        page.screenshot(path=ROOT / "docs/images/dashboard.png")
