@@ -136,7 +136,7 @@ class Session:
             with contextlib.suppress(UnavailableError, TimeoutError):
                 async with asyncio.timeout(1):
                     await self._pool.call("leave", self._id, lane=Lane.LEASES)
-        self._pool.close()
+        self._pool.close(UnavailableError("Stopping", "the process is stopping"))
         await self.redis.close()
 
     def _read_credentials(self) -> None:
@@ -155,7 +155,11 @@ class Session:
         if document is None:
             raise UnavailableError("NotProvisioned", "the queue is still being provisioned")
         settings = msgspec.json.decode(document, type=Settings)
-        scripts.check_version(settings.oldest_client)
+        try:
+            scripts.check_version(settings.oldest_client)
+        except UnavailableError as error:
+            self._pool.close(error)
+            raise
         if self._pool.pooled and not was_pooled:
             log.warning(_POOLER, extra={"queue": str(self.name)})
 

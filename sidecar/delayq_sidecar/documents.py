@@ -1,5 +1,6 @@
 """A message as JSON, which the API and batched deliveries share."""
 
+import re
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
@@ -40,8 +41,22 @@ class Message(msgspec.Struct, rename="camel", gc=False):
     receipt: Annotated[str | UnsetType, Meta(description="Only from /receive.")] = UNSET
 
 
+_MOST_DEPTH = 100
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_TO_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _check_json = msgspec.json.Decoder(Raw).decode
 body_kind = lru_cache(maxsize=256)(content_types.body_kind)
+
+
+def _too_deep(body: bytes) -> bool:
+    """The receiver's parser would give up on the whole document, and so on every other message in it."""
+    if body.count(b"[") + body.count(b"{") <= _MOST_DEPTH:
+        return False
+    brackets = _STRING.sub(b"", body).translate(_TO_SQUARE, _NOT_BRACKETS)
+    for _ in range(_MOST_DEPTH):
+        brackets = brackets.replace(b"[]", b"")
+    return bool(brackets)
 
 
 def _shown_body(content_type: str, body: bytes) -> tuple[Any, bytes | UnsetType]:
@@ -53,7 +68,8 @@ def _shown_body(content_type: str, body: bytes) -> tuple[Any, bytes | UnsetType]
             _check_json(body)
             if not body.isascii():
                 body.decode()  # The JSON check lets invalid UTF-8 through.
-            return Raw(body), UNSET
+            if not _too_deep(body):
+                return Raw(body), UNSET
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         pass
     return UNSET, body

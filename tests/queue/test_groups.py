@@ -116,11 +116,11 @@ def test_order_and_cap_hold_through_retries_and_a_crash_with_several_of_each_pro
     app.handler = handler
     schedulers = [processes.scheduler(queue, wait=False) for _ in range(2)]
     sidecars = [processes.sidecar(queue, "--concurrency", "16", app=app, wait=False) for _ in range(3)]
-    api = [process.wait_ready() for process in schedulers + sidecars][0].api
+    api = [process.wait_ready() for process in sidecars + schedulers][-1].api
     api.batch({"body": n, "group": f"g{n % 8}", "delay": f"{n}ms", "priority": dice.randint(-3, 3)} for n in range(400))
     app.wait_for(100)
     sidecars[0].kill()
-    schedulers[1].kill()
+    schedulers[0].kill()
     eventually(api.is_empty, 90)
 
     assert {n for numbers in seen.values() for n in numbers} == set(range(400))

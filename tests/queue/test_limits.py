@@ -25,7 +25,7 @@ def test_pushing_pods_reach_the_concurrency_limit_and_never_pass_it(make_queue, 
     queue = make_queue({"limits": {"concurrency": 10}})
     app.handler = lambda request: Reply(after=0.05)
     sidecars = [processes.sidecar(queue, "--concurrency", "8", app=app, wait=False) for _ in range(3)]
-    api = [sidecar.wait_ready() for sidecar in sidecars][0].api
+    api = [sidecar.wait_ready() for sidecar in sidecars][-1].api
     api.batch({"body": n} for n in range(400))
     eventually(api.is_empty, 90)
     assert (len(app.requests), app.most_open) == (400, 10)
@@ -42,7 +42,7 @@ def test_no_window_holds_more_claims_than_the_rate(make_queue, mode, processes, 
             EXECUTE FUNCTION witness()"""
     )
     sidecars = [processes.sidecar(queue, "--concurrency", "16", app=app, wait=False) for _ in range(3)]
-    api = [sidecar.wait_ready() for sidecar in sidecars][0].api
+    api = [sidecar.wait_ready() for sidecar in sidecars][-1].api
     api.batch({"body": n} for n in range(280))
     eventually(api.is_empty, 90)
     times = [row["at"] for row in queue.sql("SELECT at FROM witnessed ORDER BY at")]

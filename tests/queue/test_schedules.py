@@ -61,7 +61,7 @@ def test_one_message_a_tick_however_many_schedulers_and_missed_ticks_collapse(ma
     schedule = {"name": "report", "cron": "@yearly", "body": {"kind": "yearly"}, "priority": 7}
     queue = make_queue({"schedules": [schedule]})
     schedulers = [processes.scheduler(queue, wait=False) for _ in range(3)]
-    api = [scheduler.wait_ready() for scheduler in schedulers][0].api
+    api = [scheduler.wait_ready() for scheduler in schedulers][-1].api
     year = datetime.now(UTC).year
 
     queue.sql("UPDATE schedules SET next_at = '2020-01-01 00:00Z'")

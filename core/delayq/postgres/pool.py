@@ -90,8 +90,9 @@ class Pool:
             if crowded or (link not in self._busy and time.monotonic() - link.used_at > _SPARE_SECONDS):
                 self._retire(link)
 
-    def close(self) -> None:
-        self._failure = UnavailableError("Stopping", "the process is stopping")
+    def close(self, why: UnavailableError) -> None:
+        """Every call then fails so."""
+        self._failure = why
         self.point_at(None)
         for link in list(self._busy):
             link.close()

@@ -13,12 +13,14 @@ from delayq_sidecar.api.problems import RefusedError
 _BYTES = 24 * MIB
 SMALL = 16 * 1024  # These are bounded by their number, so that large ones cannot keep an ack out.
 _WAIT_SECONDS = 2
+_MOST_WAITING = 32  # Each holds what was read along with its headers, up to 256 KiB.
 TRANSFER_SECONDS = 10
 
 
 class Budget:
     def __init__(self) -> None:
         self._used = 0
+        self._waiting = 0
         self._freed = asyncio.Event()
 
     def has_room(self) -> bool:
@@ -29,7 +31,14 @@ class Budget:
         deadline = time.monotonic() + _WAIT_SECONDS
         while self._used + size > _BYTES:
             self._freed.clear()
-            if not await wait_for_event(self._freed, deadline - time.monotonic()):
+            self._waiting += 1
+            try:
+                freed = self._waiting <= _MOST_WAITING and await wait_for_event(
+                    self._freed, deadline - time.monotonic()
+                )
+            finally:
+                self._waiting -= 1
+            if not freed:
                 raise RefusedError("overloaded", "the sidecar holds too much data for other requests; try again")
         self._used += size
 

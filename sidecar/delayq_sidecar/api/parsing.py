@@ -80,8 +80,8 @@ def _explained(error: msgspec.ValidationError, kind: type[types.Request]) -> Inv
         close = difflib.get_close_matches(named[2][:60], known, n=1)
         hint = f"did you mean {close[0]}?" if close else f"the known ones are {', '.join(known) or 'none'}"
         return InvalidError(field, f"is unknown; {hint}")
-    if path == "messages" and "length" in problem:
-        return TooLargeError(path, f"holds more than {MAX_BATCH} messages; split the batch")
+    if kind is _BoundedBatch and "at most length" in problem:
+        return TooLargeError("messages", f"holds more than {MAX_BATCH} messages; split the batch")
     if path.rpartition(".")[2] in _DURATIONS:
         return InvalidError(path, "must be a string with a unit, such as 500ms, 90s or 1h30m")
     if problem.startswith("Invalid enum value"):

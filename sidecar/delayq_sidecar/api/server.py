@@ -48,6 +48,8 @@ class Api:
                 return await self._answer(request, await self._call(request, path[len(_PREFIX) :], query))
             return await self._answer(request, self._outside_queues(request.method, path, query))
         except DelayqError as error:
+            # Its frames hold the bodies and, through a future, the error itself: a cycle that is collected too late.
+            error.__traceback__ = error.__context__ = None
             return problem_response(error)
         except Exception:
             log.exception("a request failed")

@@ -13,7 +13,6 @@ Label = Annotated[str, Meta(min_length=1, max_length=512)]
 Priority = Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
 Strings = Annotated[list[str], Meta(max_length=MAX_BATCH)]
 Reason = Literal["attempts", "rejected", "expired"]
-ABSENT = Raw()
 
 
 def _about(description: str) -> Meta:
@@ -39,13 +38,15 @@ class SendOptions(Request):
 
 
 class BatchEntry(SendOptions):
-    body: Annotated[Raw, _about("Any JSON value, or a string where contentType is not JSON.")] = ABSENT
+    body: Annotated[Raw, _about("Any JSON value, or a string where contentType is not JSON.")] = msgspec.field(
+        default_factory=Raw
+    )
     body_base64: Annotated[bytes | None, _about("In place of body.")] = None
     content_type: Annotated[str | None, _about("Default: application/json.")] = None
     # Raw, so that its size is known before it is expanded.
     attributes: Annotated[
         Raw, Meta(extra_json_schema={"type": ["object", "null"], "additionalProperties": {"type": "string"}})
-    ] = ABSENT
+    ] = msgspec.field(default_factory=Raw)
     traceparent: str | None = None
 
 

@@ -1,0 +1,285 @@
+"""The queue on real servers against a plain model, under seeded random sequences of everything that can happen.
+
+No loop runs in the background: the rules step the scheduler. Time passes by moving every stored time back.
+"""
+
+import asyncio
+from dataclasses import dataclass
+
+import psycopg
+import pytest
+import redis as redis_library
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from delayq.errors import ConflictError, NotFoundError
+from delayq.message import Failure, NewMessage
+from delayq.postgres.browse import Selection
+from delayq.queue import Queue
+from delayq.times import HOUR
+
+ATTEMPTS = 3
+KEYS = st.sampled_from([None, None, "a", "b"])
+HOURS = st.sampled_from([0, 0, 1, 2])
+PICK = st.integers(0, 1000)
+SHORT = 60_000  # Every wait ends this much before the hour, so real time never decides a case.
+
+
+@dataclass
+class Model:
+    id: int
+    due: float  # hours; a fraction keeps the order of sending
+    ready: int
+    priority: int
+    key: str | None
+    group: str | None
+    ttl: int | None
+    expires: int | None
+    attempt: int = 0
+    lease: int | None = None
+    lease_ends: int = 0
+    cancelled: bool = False
+    dead: str | None = None
+
+
+def wait(hours):
+    return hours * HOUR - SHORT if hours else 0
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self, run, stored, queue, database, redis):
+        super().__init__()
+        self.run, self.stored, self.queue, self.database, self.redis = run, stored, queue, database, redis
+        self.now = 0
+        self.messages = {}
+        self.leases = []
+        self.database.execute("DELETE FROM messages")
+
+    # The model.
+
+    def live(self):
+        return [message for message in self.messages.values() if not message.dead]
+
+    def holder_of(self, key):
+        return next((m for m in self.live() if key and m.key == key and not m.cancelled), None)
+
+    def deliverable(self):
+        due = [m for m in self.live() if m.due <= self.now_due()]
+        heads = [
+            min((m for m in due if m.group == group), key=lambda m: (m.id not in self.started, m.due, m.id))
+            for group in {m.group for m in due if m.group}
+        ]
+        free = [m for m in heads + [m for m in due if not m.group] if m.lease is None and m.ready <= self.now]
+        return sorted(free, key=lambda m: (-m.priority, m.due, m.id))
+
+    def now_due(self):
+        return self.database.execute("SELECT ms(clock())").fetchone()[0] + self.now * HOUR
+
+    def fail(self, message, hours, reason=None):
+        message.lease, message.ready = None, self.now + hours
+        if message.cancelled:
+            del self.messages[message.id]
+        elif reason or message.attempt >= ATTEMPTS:
+            message.dead = reason or "attempts"
+
+    def remove(self, message):
+        if message.lease:
+            message.cancelled = True
+        else:
+            del self.messages[message.id]
+
+    def holder(self, pick):
+        message_id, token = lease = self.leases[pick % len(self.leases)]
+        message = self.messages.get(message_id)
+        return lease, message if message and message.lease == token else None
+
+    def poll(self):
+        """What a running scheduler does within a second."""
+        session = self.queue.session
+        self.run(self.queue.scheduler.poll(session.settings))
+        self.run(self.queue.announcer.close())
+        for message in self.live():
+            if message.lease and message.lease_ends <= self.now:
+                self.fail(message, 0)
+        for message in self.live():
+            if message.lease is None and message.expires is not None and message.expires <= self.now:
+                message.dead = "expired"
+
+    # The rules.
+
+    @initialize(concurrency=st.sampled_from([None, None, 2]))
+    def configure(self, concurrency):
+        self.started = set()  # those that hold their group's place
+        self.concurrency, self.paused = concurrency, False
+        self.apply()
+
+    def apply(self):
+        self.stored.update({"limits": {"concurrency": self.concurrency}, "paused": self.paused})
+        self.run(self.queue.session.refresh())
+        self.run(self.queue.session.redis.probed())
+
+    @rule()
+    def pause_or_resume(self):
+        self.paused = not self.paused
+        self.apply()
+
+    @rule(
+        entries=st.lists(
+            st.tuples(HOURS, st.integers(-1, 1), KEYS, st.booleans(), KEYS, st.sampled_from([None, None, 2])),
+            min_size=1,
+            max_size=5,
+        )
+    )
+    def enqueue(self, entries):
+        new = [
+            NewMessage(b"", "a/b", wait(hours), None, priority, ttl and wait(ttl), group, key=key, replace=replace)
+            for hours, priority, key, replace, group, ttl in entries
+        ]
+        for entry, accepted in zip(entries, self.run(self.queue.enqueue(new)), strict=True):
+            hours, priority, key, replace, group, ttl = entry
+            held = self.holder_of(key)
+            if held and not replace:
+                assert (accepted.outcome, accepted.id) == ("duplicate", held.id)
+                continue
+            assert accepted.outcome == ("replaced" if held else "created")
+            if held:
+                self.remove(held)
+            due, ready = accepted.due_at + self.now * HOUR, self.now + hours
+            self.messages[accepted.id] = Model(accepted.id, due, ready, priority, key, group, ttl, ttl and ready + ttl)
+
+    @rule(key=KEYS, group=KEYS)
+    def enqueue_from_sql(self, key, group):
+        call = "SELECT delayq.enqueue(%s, '1', key => %s, \"group\" => %s)"
+        (message_id,) = self.database.execute(call, [str(self.queue.name), key, group]).fetchone()
+        if held := self.holder_of(key):
+            assert message_id == held.id
+        else:
+            due = self.run(self.queue.read(message_id)).due_at + self.now * HOUR
+            self.messages[message_id] = Model(message_id, due, self.now, 0, key, group, None, None)
+
+    @rule(count=st.integers(1, 4))
+    def claim(self, count):
+        self.poll()
+        running = sum(message.lease is not None for message in self.live())
+        room = 0 if self.paused else min(count, (self.concurrency or 1000) - running)
+        expected = self.deliverable()[:room]
+        claimed = []
+        for _ in range(count):  # Stale ids in Redis may make a claim come up short.
+            if len(claimed) < count:
+                claimed += self.run(self.queue.claimer.claim(count - len(claimed), wait(1), thorough=True))
+        assert [(m.id, m.attempt) for m in claimed] == [(m.id, m.attempt + 1) for m in expected]
+        for got, message in zip(claimed, expected, strict=True):
+            message.attempt, message.lease, message.lease_ends = got.attempt, got.lease, self.now + 1
+            self.started.add(message.id)
+            self.leases.append((got.id, got.lease))
+
+    @precondition(lambda self: self.leases)
+    @rule(pick=PICK)
+    def ack(self, pick):
+        lease, message = self.holder(pick)
+        assert self.run(self.queue.ack([lease])) == ["acked" if message else "stale"]
+        if message:
+            del self.messages[message.id]
+
+    @precondition(lambda self: self.leases)
+    @rule(pick=PICK, hours=HOURS, dead=st.booleans())
+    def nack(self, pick, hours, dead):
+        lease, message = self.holder(pick)
+        (result,) = self.run(self.queue.nack([lease], Failure("rejected" if dead else "failed", wait(hours))))
+        assert (result == "stale") == (message is None)
+        if message:
+            self.fail(message, hours, "rejected" if dead else None)
+        self.poll()
+
+    @precondition(lambda self: self.leases)
+    @rule(pick=PICK)
+    def extend(self, pick):
+        lease, message = self.holder(pick)
+        assert self.run(self.queue.extend([lease], wait(2))) == ["extended" if message else "stale"]
+        if message:
+            message.lease_ends = self.now + 2
+
+    @rule(key=st.sampled_from("ab"))
+    def cancel_by_key(self, key):
+        if message := self.holder_of(key):
+            assert self.run(self.queue.cancel(key)) == bool(message.lease)
+            self.remove(message)
+        else:
+            with pytest.raises(NotFoundError):
+                self.run(self.queue.cancel(key))
+
+    @precondition(lambda self: self.messages)
+    @rule(pick=PICK, hours=HOURS)
+    def reschedule(self, pick, hours):
+        message = list(self.messages.values())[pick % len(self.messages)]
+        change = self.queue.reschedule(message.id, wait(hours), None, None)
+        if message.lease or message.dead:
+            with pytest.raises(ConflictError):
+                self.run(change)
+            return
+        message.due, message.ready = self.run(change).due_at + self.now * HOUR, self.now + hours
+        message.expires = message.ttl and message.ready + message.ttl
+        self.started.discard(message.id)
+
+    @rule()
+    def redrive(self):
+        _, skipped = self.run(self.queue.redrive(Selection("dead")))
+        taken = []
+        for message in [message for message in self.messages.values() if message.dead]:
+            if self.holder_of(message.key):
+                taken.append((message.id, message.key))
+                continue
+            message.dead, message.attempt, message.ready = None, 0, self.now
+            message.expires = message.ttl and self.now + message.ttl
+            self.started.discard(message.id)
+        assert skipped == taken
+
+    @rule()
+    def an_hour_passes(self):
+        self.now += 1
+        columns = ("due_at", "scheduled_at", "visible_at", "expires_at")
+        self.database.execute(f"UPDATE messages SET {', '.join(f'{c} = {c} - span({HOUR})' for c in columns)}")
+        self.lose_redis(0)  # Its scores would be an hour out.
+        self.poll()
+
+    @rule(keep=st.integers(0, 2))
+    def lose_redis(self, keep):
+        for key in self.redis.scan_iter(f"{self.queue.name.redis_prefix}*"):
+            self.redis.zremrangebyrank(key, 0, -1 - keep)
+
+    @invariant()
+    def the_table_holds_what_the_model_does(self):
+        rows = self.database.execute("SELECT id, attempt, lease, dead_reason, cancelled FROM messages ORDER BY id")
+        assert rows.fetchall() == [(m.id, m.attempt, m.lease, m.dead, m.cancelled) for m in self.messages.values()]
+
+
+@pytest.mark.slow
+def test_the_queue_behaves_like_the_model(make_queue, mode, redis):
+    stored = make_queue({"retry": {"maxAttempts": ATTEMPTS}})
+    with (
+        asyncio.Runner() as runner,
+        psycopg.connect(
+            stored.postgres_url, autocommit=True, options=f"-c search_path={stored.name.schema}"
+        ) as database,
+        redis_library.from_url(redis.url) as index,
+    ):
+        queue = Queue(stored.name, lambda: stored.credentials)
+        options = settings(
+            max_examples=30,
+            stateful_step_count=60,
+            deadline=None,
+            derandomize=True,
+            suppress_health_check=list(HealthCheck),
+        )
+        try:
+            run_state_machine_as_test(lambda: Machine(runner.run, stored, queue, database, index), settings=options)
+        finally:
+            runner.run(queue.close())

@@ -1,0 +1,195 @@
+"""Push delivery to a real HTTP server: one test for each way in which an app can answer."""
+
+import signal
+import threading
+import time
+from datetime import datetime
+from email.utils import formatdate
+
+import pytest
+
+from tests.support.app import DROP, HANG, Reply
+from tests.support.waiting import eventually, throughout
+
+QUICK = {"retry": {"minBackoff": "10ms", "maxBackoff": "10ms"}}
+
+
+def test_a_delivery_is_a_cloud_event_with_the_original_bytes(queue, processes, app):
+    flags = ("--deliver-headers", "Host: shop.example\nX-Extra: 1", "--log-successes", "true")
+    sidecar = processes.sidecar(queue, *flags, app=app, env={"DELAYQ_TOKEN": "the-token"})
+    trace = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01", "tracestate": "a=1"}
+    headers = {"Content-Type": "image/png", "Delayq-Attr-Who": "Zo%C3%AB%0D%0AX: 1", **trace}
+    sent = sidecar.api.send(b"\0\xff", delay="300ms", key='a "b"\n/é%', group="g 1", headers=headers)
+
+    (request,) = app.wait_for(1)
+    assert request.at >= datetime.fromisoformat(sent["dueAt"]).timestamp()
+    assert request.body == b"\0\xff"
+    assert dict(request.headers.items()) == {
+        "Host": "shop.example",
+        "X-Extra": "1",
+        "User-Agent": "delayq",
+        "Content-Type": "image/png",
+        "Content-Length": "2",
+        "ce-specversion": "1.0",
+        "ce-type": "dev.delayq.message",
+        "ce-source": f"/delayq/{queue.name}/{queue.update({}).identity}",
+        "ce-id": sent["id"],
+        "Delayq-Queue": "jobs",
+        "Delayq-Token": "the-token",
+        "Delayq-Attempt": "1",
+        "Delayq-Due-At": sent["dueAt"],
+        "Delayq-Key": "a%20%22b%22%0A/%C3%A9%25",
+        "Delayq-Group": "g%201",
+        "Delayq-Attr-who": "Zo%C3%AB%0D%0AX:%201",
+        **trace,
+    }
+    eventually(sidecar.api.is_empty)
+    eventually(lambda: any(r["message"] == "delivered" and r["id"] == sent["id"] for r in sidecar.records()))
+    assert "the-token" not in sidecar.output()
+
+
+def test_each_kind_of_failure_uses_an_attempt_until_the_message_is_dead(make_queue, mode, processes, app):
+    queue = make_queue({"retry": QUICK["retry"] | {"maxAttempts": 6}})
+    sidecar = processes.sidecar(queue, "--timeout", "2s", app=app, env={"DELAYQ_TOKEN": "the-token"})
+    redirect = Reply(307, {"Location": "/elsewhere"})
+    app.script(DROP, HANG, redirect, 503, Reply(429, {"Retry-After": "soon"}), Reply(500, body=b"no\nthe-token hush"))
+    sent = sidecar.api.send(key="order-7")
+
+    (dead,) = eventually(lambda: sidecar.api.messages("dead"))
+    assert [(request.path, request.attempt) for request in app.requests] == [("/", n) for n in range(1, 7)]
+    assert (dead["deadReason"], dead["lastError"]) == ("attempts", "HTTP 500: no … hush")
+    eventually(lambda: "message is dead" in sidecar.output())
+    logged = [record for record in sidecar.records() if record.get("id") == sent["id"]]
+    assert [record["message"] for record in logged] == ["delivery failed"] * 5 + ["message is dead"]
+    assert {(record["key"], record["pod"]) for record in logged} == {("order-7", sidecar.name)}
+    assert "hush" not in sidecar.output()
+
+
+def test_retry_after_is_obeyed_up_to_the_longest_backoff_and_uses_no_attempt(make_queue, mode, processes, app):
+    queue = make_queue({"retry": {"maxAttempts": 1, "minBackoff": "1ms", "maxBackoff": "1200ms"}})
+    api = processes.sidecar(queue, app=app).api
+    tomorrow = formatdate(time.time() + 86400, usegmt=True)
+    app.script(Reply(429, {"Retry-After": "1"}), Reply(503, {"Retry-After": tomorrow}))
+    api.send()
+    first, second, third = app.wait_for(3)
+    assert second.at - first.at >= 1 and third.at - second.at >= 1.2
+    assert third.attempt == 1
+    eventually(api.is_empty)
+
+
+def test_the_app_can_reject_a_message_but_only_by_failing(queue, processes, app):
+    api = processes.sidecar(queue, app=app).api
+    app.script(Reply(204, {"Delayq-Outcome": "dead"}), Reply(422, {"Delayq-Outcome": "dead"}))
+    _, rejected = api.batch([{}, {}])
+    eventually(lambda: [(m["id"], m["deadReason"]) for m in api.messages("dead")] == [(rejected["id"], "rejected")])
+
+
+def test_a_request_lost_on_a_reused_connection_is_sent_again_as_the_same_attempt(make_queue, processes, app):
+    api = processes.sidecar(make_queue({"retry": {"maxAttempts": 1}}), app=app).api
+    app.script(200, DROP)
+    _, second = api.batch([{}, {}])
+    eventually(api.is_empty)
+    assert [(request.id, request.attempt) for request in app.requests[1:]] == [(second["id"], 1)] * 2
+
+
+def test_a_request_that_stops_the_app_uses_its_attempt_and_those_behind_it_do_not(make_queue, processes, app):
+    api = processes.sidecar(make_queue({"retry": {"maxAttempts": 1}}), app=app).api
+    app.handler = lambda request: app.stop() or DROP if request.json == "poison" else 200
+    _, poison, behind = api.batch({"body": body} for body in ("good", "poison", "good"))
+    eventually(lambda: api.message(poison["id"])["state"] == "dead")
+    eventually(lambda: any(each["state"] == "waitingForApp" for each in api.get("/processes").json["processes"]))
+    assert api.message(behind["id"]).items() >= {"state": "pending", "attempt": 0}.items()
+    app.start()
+    eventually(lambda: api.message(behind["id"]) is None)
+
+
+def test_nothing_is_claimed_while_the_app_is_not_ready(queue, processes, app):
+    app.ready = False
+    api = processes.sidecar(queue, "--ready-url", app.ready_url, app=app).api
+    sent = api.send()
+    throughout(lambda: api.message(sent["id"])["leasedBy"] is None, 0.7)
+    app.ready = True
+    assert app.wait_for(1)[0].attempt == 1
+
+
+def test_it_claims_only_for_free_slots(queue, processes, app):
+    release = threading.Event()
+    app.handler = lambda request: release.wait(60) and 200
+    api = processes.sidecar(queue, "--concurrency", "5", app=app).api
+    api.batch([{}] * 40)
+    app.wait_for(5)
+    throughout(lambda: api.status()["inFlight"] == 5, 0.5)
+    release.set()
+    eventually(api.is_empty)
+    assert (len(app.requests), app.most_open) == (40, 5)
+
+
+def test_a_batch_may_name_exceptions(make_queue, mode, processes, app):
+    api = processes.sidecar(make_queue(QUICK), "--batch-size", "10", app=app).api
+
+    def handler(request):
+        first_time = {m["body"]: m["id"] for m in request.json["messages"] if m["attempt"] == 1}
+        names = {name: [first_time[name]] for name in ("retry", "dead") if name in first_time}
+        return Reply(body=names or b"thanks")
+
+    app.handler = handler
+    api.batch({"body": body} for body in ("fine", "retry", "dead"))
+    eventually(lambda: api.status().items() >= {"scheduled": 0, "pending": 0, "inFlight": 0, "dead": 1}.items())
+    bodies = [message["body"] for request in app.requests for message in request.json["messages"]]
+    assert bodies == ["fine", "retry", "dead", "retry"]
+    assert api.messages("dead")[0]["body"] == "dead"
+
+
+@pytest.mark.parametrize("reply", [{"retry": ["999"]}, {"retry": "all"}, b'{"retry": ['])
+def test_a_batch_reply_that_cannot_be_understood_acks_nothing(make_queue, processes, app, reply):
+    api = processes.sidecar(make_queue({"retry": {"minBackoff": "1h"}}), "--batch-size", "10", app=app).api
+    app.handler = lambda request: Reply(body=reply)
+    api.batch([{}, {}])
+    eventually(lambda: [m["lastError"][:20] for m in api.messages("scheduled")] == ["the reply to a batch"] * 2)
+
+
+def test_one_body_that_fails_whole_batches_dies_alone(make_queue, mode, processes, app):
+    queue = make_queue({"retry": QUICK["retry"] | {"maxAttempts": 3}})
+    api = processes.sidecar(queue, "--batch-size", "50", "--concurrency", "2", app=app).api
+    app.handler = lambda request: 500 if 13 in [message["body"] for message in request.json["messages"]] else 200
+    api.batch({"body": n} for n in range(100))
+    eventually(lambda: [row["state"] for row in queue.sql("SELECT state::text FROM messages")] == ["dead"])
+    assert api.messages("dead")[0]["body"] == 13
+
+
+def test_several_queues_in_one_pod_have_settings_of_their_own(make_queue, mode, processes, app):
+    mail, pdf, pulled = (make_queue(name=name) for name in ("mail", "pdf", "pulled"))
+    url = app.url + "{queue}?x=1"
+    flags = ("--deliver-to.mail", url, f"--deliver-to.pdf={url}", "--batch-size.pdf", "5")
+    sidecar = processes.sidecar([mail, pdf, pulled], *flags)
+    for each in (mail, pdf, pulled):
+        sidecar.api_for(each).send(each.name.name)
+    got = {request.path: request.json for request in app.wait_for(2)}
+    assert (got["/mail?x=1"], got["/pdf?x=1"]["messages"][0]["body"]) == ("mail", "pdf")
+    assert sidecar.api_for(pulled).receive()[0]["body"] == "pulled"
+
+
+@pytest.mark.slow
+def test_stopping_ends_claims_at_once_and_lets_open_requests_finish(make_queue, mode, processes, app):
+    queue = make_queue({"visibilityTimeout": "3s", "retry": {"maxAttempts": 1}})
+    processes.scheduler(queue, wait=False)
+    sidecar = processes.sidecar(queue, app=app)
+    release = threading.Event()
+    app.handler = lambda request: release.wait(60) and sidecar.api.send("follow-up") and 200
+    sidecar.api.batch([{"body": "running"}, {"body": "waiting"}])
+    app.wait_for(1)
+    sidecar.send(signal.SIGTERM)
+    with pytest.raises(TimeoutError):
+        sidecar.health.get("/drained", timeout=4.5)
+    release.set()
+    assert sidecar.wait() == 0
+    left = queue.sql("SELECT body, attempt FROM messages ORDER BY id")
+    assert left == [{"body": b'"waiting"', "attempt": 0}, {"body": b'"follow-up"', "attempt": 0}]
+
+
+@pytest.mark.slow
+def test_drained_lets_a_lone_app_restart_go_ahead(make_queue, processes, app):
+    sidecar = processes.sidecar(make_queue(), app=app)
+    assert sidecar.health.get("/drained").text == "not stopping\n"
+    sidecar.api.send()
+    assert app.wait_for(1)
