@@ -127,6 +127,8 @@ spec:
                         - rule: self.matches("^([-._a-zA-Z0-9]+)$")
                           message: 'must be a Secret''s key: letters, digits, ''-'', ''_'' and ''.'''
                         default: ca.crt
+                    nullable: true
+                nullable: true
               redis:
                 description: 'The queue''s Redis. Default: the chart''s.'
                 type: object
@@ -175,6 +177,8 @@ spec:
                         - rule: self.matches("^([-._a-zA-Z0-9]+)$")
                           message: 'must be a Secret''s key: letters, digits, ''-'', ''_'' and ''.'''
                         default: ca.crt
+                    nullable: true
+                nullable: true
               mode:
                 description: 'Default: Hybrid when a Redis is known, else Postgres.'
                 type: string
@@ -210,6 +214,7 @@ spec:
                     1000.0 + double('0' + self.replace(',', '.').find('(?i)[0-9.]+ms').find('[0-9]+([.][0-9]+)?')) * 1.0].all(n,
                     n > 0.0 && n <= 315619200000.0)
                   message: must be a duration from 1ms to 10 years, written like 500ms, 90s, 1h30m, 7d or PT5M
+                nullable: true
               retry:
                 description: Backoff doubles, with jitter.
                 type: object
@@ -299,6 +304,7 @@ spec:
                     type: integer
                     minimum: 1
                     maximum: 1000000
+                    nullable: true
                   rate:
                     description: Claims in a sliding window, across all pods.
                     type: object
@@ -325,6 +331,7 @@ spec:
                             * 1.0].all(n, n > 0.0 && n <= 315619200000.0)
                           message: must be a duration from 1ms to 10 years, written like 500ms, 90s, 1h30m, 7d or PT5M
                         default: 1s
+                    nullable: true
                   groupConcurrency:
                     description: Messages of one group in flight. At 1 they go strictly in order.
                     type: integer
@@ -367,6 +374,7 @@ spec:
                     body:
                       description: A string is sent as it is; any other value is sent as JSON.
                       x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
                     contentType:
                       description: The message's Content-Type.
                       type: string
@@ -385,6 +393,7 @@ spec:
                       description: Skip ticks while true.
                       type: boolean
                       default: false
+                nullable: true
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - name
@@ -450,6 +459,7 @@ spec:
                             - type: string
                             minimum: 0
                             pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?(m|k|[KMGT]i|[MGT])?$
+                            nullable: true
                           memory:
                             description: Bytes, such as `128Mi`.
                             x-kubernetes-int-or-string: true
@@ -458,6 +468,7 @@ spec:
                             - type: string
                             minimum: 0
                             pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?(m|k|[KMGT]i|[MGT])?$
+                            nullable: true
                           ephemeral-storage:
                             description: Bytes, for logs.
                             x-kubernetes-int-or-string: true
@@ -466,6 +477,8 @@ spec:
                             - type: string
                             minimum: 0
                             pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?(m|k|[KMGT]i|[MGT])?$
+                            nullable: true
+                        nullable: true
                       limits:
                         description: What the container may not exceed.
                         type: object
@@ -478,6 +491,7 @@ spec:
                             - type: string
                             minimum: 0
                             pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?(m|k|[KMGT]i|[MGT])?$
+                            nullable: true
                           memory:
                             description: Bytes, such as `128Mi`.
                             x-kubernetes-int-or-string: true
@@ -486,6 +500,7 @@ spec:
                             - type: string
                             minimum: 0
                             pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?(m|k|[KMGT]i|[MGT])?$
+                            nullable: true
                           ephemeral-storage:
                             description: Bytes, for logs.
                             x-kubernetes-int-or-string: true
@@ -494,6 +509,8 @@ spec:
                             - type: string
                             minimum: 0
                             pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?(m|k|[KMGT]i|[MGT])?$
+                            nullable: true
+                        nullable: true
                     default: {}
                 default: {}
               deletionPolicy:
@@ -510,6 +527,7 @@ spec:
               observedGeneration:
                 description: The generation that this status describes.
                 type: integer
+                nullable: true
               mode:
                 description: The mode in force.
                 type: string
@@ -519,29 +537,37 @@ spec:
               schema:
                 description: The Postgres schema that holds the messages.
                 type: string
+                nullable: true
               identity:
                 description: Stored with the data. A database without it is refused.
                 type: string
+                nullable: true
               scheduled:
                 description: Messages that are not due yet.
                 type: integer
+                nullable: true
               pending:
                 description: Messages that are due, and wait for a consumer.
                 type: integer
+                nullable: true
               inFlight:
                 description: Messages under a lease.
                 type: integer
+                nullable: true
               dead:
                 description: Dead letters.
                 type: integer
+                nullable: true
               estimated:
                 description: The counts that are estimates, not exact.
                 type: array
                 items:
                   type: string
+                nullable: true
               lagSeconds:
                 description: How long the oldest deliverable message has waited.
                 type: number
+                nullable: true
               rotation:
                 description: The last password rotation.
                 type: object
@@ -559,6 +585,8 @@ spec:
                   oldValidUntil:
                     description: While set, the previous passwords work too.
                     type: string
+                    nullable: true
+                nullable: true
               conditions:
                 description: '`Ready` and `Degraded`.'
                 type: array
@@ -593,6 +621,7 @@ spec:
                     observedGeneration:
                       description: The generation that was judged.
                       type: integer
+                nullable: true
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type

@@ -134,7 +134,10 @@ def _property(field: inspect.Field) -> Schema:
         schema["default"] = format_duration(field.default)
     elif isinstance(field.default, Struct):
         schema["default"] = {}  # The API server then fills in the defaults within it.
-    elif field.default not in (NODEFAULT, None, ()):
+    elif field.default in (None, ()):
+        if "enum" not in schema:  # Server-side apply does not drop a null, as other requests do. An enum allows none.
+            schema["nullable"] = True
+    elif field.default is not NODEFAULT:
         schema["default"] = field.default
     if key := _LIST_KEYS.get(field.name):
         schema |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}

@@ -68,10 +68,10 @@ async def _drop(
     if identity and not memory.postgres_dropped:
         found = context.sources.postgres(name.namespace, spec.postgres)
         if error := await _at_either(found, memory.postgres, drop_postgres):
-            left.append((f"the Postgres schema {name.schema}, with any role of the queue's", error))
+            left.append((f"the Postgres schema {name.schema} (and any role)", error))
     error = await _at_either(context.sources.redis(name.namespace, spec.redis), memory.redis, drop_redis)
     if error and error.reason != USERS_UNSUPPORTED:
-        left.append((f"the Redis keys {name.redis_prefix}*, with any user {name.schema}", error))
+        left.append((f"the Redis keys {name.redis_prefix}* (and any user)", error))
     return left
 
 
@@ -103,7 +103,7 @@ async def _report(
 ) -> None:
     what = " and ".join(thing for thing, _ in left)
     why = " | ".join(str(error) for _, error in left)
-    event = Event("Warning", "DataNotDropped", f"{name} is deleted, but not {what}. Drop by hand. The cause: {why}")
+    event = Event("Warning", "DataNotDropped", f"The deletion of {name} left {what}. The cause: {why}")
     metrics.ABANDONED.inc()
     await announce(context.kube, resource, event)
     # The queue's namespace may be going, and its events with it.

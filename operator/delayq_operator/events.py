@@ -13,7 +13,7 @@ async def announce(kube: Kube, resource: Object, event: Event) -> None:
     metadata = resource["metadata"]
     queue = f"{metadata['namespace']}/{metadata['name']}"
     level = logging.WARNING if event.type == "Warning" else logging.INFO
-    log.log(level, f"{queue}: {printable(event.message)}", extra={"queue": queue, "reason": event.reason})
+    log.log(level, printable(event.message), extra={"queue": queue, "reason": event.reason})
     await post(kube, resource, event)
 
 

@@ -8,13 +8,13 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import kopf
 
 from delayq_operator import metrics
 from delayq_operator.controller import Controller, Signature, signature
-from delayq_operator.kube import QUEUE, Kube, KubeError, Object
+from delayq_operator.kube import MANAGER, QUEUE, Kube, KubeError, Object
 from delayq_operator.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -72,6 +72,7 @@ class _Watch:
             registry=registry,
             settings=settings,
             standalone=True,
+            identity=cast(Any, MANAGER),  # Or kopf looks up the user's name, and a pod's uid has none.
             clusterwide=not namespaces,
             namespaces=namespaces,
             stop_flag=self._stop,

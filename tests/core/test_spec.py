@@ -13,6 +13,7 @@ def schedule(**fields):
 GOOD = [
     {},
     {"ttl": None, "retry": None, "limits": {"concurrency": None, "rate": None}},
+    {"postgres": None, "schedules": None, "scheduler": {"resources": {"limits": {"cpu": None}}}},
     {"postgres": {"secretRef": {"name": "db.main"}, "caSecretRef": {"name": "ca", "key": "root_CA.pem"}}},
     {"redis": {"secretRef": {"name": "cache", "key": "url"}}, "mode": "Hybrid", "deletionPolicy": "Delete"},
     {"visibilityTimeout": "1s", "ttl": "3653d", "deadLetter": {"retention": "P2W"}},

@@ -12,7 +12,7 @@ CHILDREN = ("secrets", "deployments", "services")
 
 def test_edited_and_deleted_children_come_back_and_then_nothing_is_written(space, system):
     space.queue(scheduler={"replicas": 1})
-    before = issued(space)
+    before, restarts = issued(space), operator_metric(system, "delayq_operator_watch_restarts_total")
     space.kubectl("scale", "deployment/delayq-jobs", "--replicas=0")
     space.kubectl(
         "patch", "secret/delayq-jobs", "--patch", '{"stringData": {"credentials.json": "{\\"version\\": 2}"}}'
@@ -39,6 +39,8 @@ def test_edited_and_deleted_children_come_back_and_then_nothing_is_written(space
     time.sleep(6)
     assert versions() == at_rest
     assert operator_metric(system, "delayq_operator_reconciles_total") > passes
+    # The resync hides a watch that cannot start, as under a uid with no name.
+    assert operator_metric(system, "delayq_operator_watch_restarts_total") == restarts
 
 
 @pytest.mark.disruptive

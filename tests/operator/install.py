@@ -75,14 +75,14 @@ class Install:
                 item["subjects"] = [{"kind": "User", "name": "operator"}]
             self.api.create(Kind(item["apiVersion"], item["kind"], item["kind"].lower() + "s"), item)
 
-    def start(self):
+    def start(self, delayq=DELAYQ):
         variables = {
             "KUBECONFIG": str(self._kubeconfig),
             "DELAYQ_NAMESPACE": self.home,
             "DELAYQ_OPERATOR_SETTINGS": msgspec.json.encode(self.settings).decode(),
             "DELAYQ_LOG_LEVEL": "debug",  # So that a search of the log for passwords covers all that could be in it.
         }
-        command = [*DELAYQ, "operator", "--health-port", str(self.health.port)]
+        command = [*delayq, "operator", "--health-port", str(self.health.port)]
         self.process = Child(command, self.log, env=environment(variables))
         self.process.wait_until(lambda: "Watching DelayedQueues" in self.process.output())
 

@@ -39,6 +39,10 @@ def test_the_defaults_are_filled_in_and_are_the_codes(api):
 @pytest.mark.parametrize("spec", GOOD, ids=str)
 def test_a_good_spec_is_admitted_with_its_meaning(api, spec):
     assert parse_spec(admit(api, spec)) == parse_spec(spec)
+    body = {"apiVersion": QUEUE.api_version, "kind": QUEUE.kind, "metadata": {"name": "jobs"}, "spec": spec}
+    path = QUEUE.path("default", "jobs") + "?dryRun=All&fieldManager=test"
+    applied = api.call("PATCH", path, body, **{"Content-Type": "application/apply-patch+yaml"})
+    assert parse_spec(applied["spec"]) == parse_spec(spec)
 
 
 @pytest.mark.parametrize(("spec", "field"), BAD, ids=[field for _, field in BAD])
