@@ -49,7 +49,10 @@ def _flow(queue: Document, consumers: Sequence[Document]) -> Finding:
 def _obstacle(consumers: Sequence[Document]) -> str | None:
     states = {consumer["state"] for consumer in consumers}
     if not consumers:
-        return "No consumer is running. Give a pod the annotation delayq.dev/consume, or scale its workload up."
+        return (
+            "No consumer is running. Give a pod the annotation delayq.dev/consume, or scale its workload up. "
+            "With `delayq dev`, give --deliver-to or call /receive."
+        )
     if states & {"delivering", "pulling"}:
         return None
     if "waitingForApp" in states:
