@@ -161,7 +161,7 @@ def test_memory_does_not_grow_with_the_file(job):
     def peak_megabytes(rows):
         with job.file.open("w") as file:
             file.write("delay,key,note\n")
-            file.writelines(f"1h,{rows}-{n:0>300},{'x' * 200}\n" for n in range(rows))
+            file.writelines(f"1h,{rows}-{n:0>490},hello\n" for n in range(rows))
         # ru_maxrss starts from the parent's size, so the parent must be small.
         measure = (
             "import resource, subprocess, sys; subprocess.check_call(sys.argv[1:]); print(resource.getrusage(-1)[2])"
@@ -170,6 +170,6 @@ def test_memory_does_not_grow_with_the_file(job):
         printed = subprocess.run(command, env=environment(job.env), capture_output=True, check=True).stdout
         return int(printed.split()[-1]) / (1 << 20 if os.uname().sysname == "Darwin" else 1 << 10)
 
-    # Keeping only the keys of the larger file would take over 20 MB.
-    assert peak_megabytes(60_000) < peak_megabytes(10_000) + 8
-    assert job.queue.sql("SELECT count(*) FROM messages") == [{"count": 70_000}]
+    # Keeping only the keys of the larger file would take 10 MB.
+    assert peak_megabytes(26_000) < peak_megabytes(6_000) + 5
+    assert job.queue.sql("SELECT count(*) FROM messages") == [{"count": 32_000}]

@@ -62,7 +62,8 @@ def post_batch(api: Transport, batch: Batch, stopping: Callable[[], bool]) -> li
             answer = api.request("POST", "/batch", body=batch.document, headers={"Content-Type": "application/json"})
             return [sent["outcome"] for sent in answer.json()["messages"]]
         except ApiError as error:
-            harmless = error.status == 429 or (error.status == 503 and batch.keyed)
+            stored_nothing = error.status == 429 or error.type == "urn:delayq:problem:locked"
+            harmless = stored_nothing or (error.status == 503 and batch.keyed)
             if not harmless or stopping() or time.monotonic() > deadline:
                 raise
             time.sleep(min(error.retry_after or 1, 5))
