@@ -51,6 +51,7 @@ export function drawForecast({ from, bucketSeconds, counts, estimated }) {
   const total = `${estimated ? "about " : ""}${counted(counts.reduce((sum, count) => sum + count), "message")}`;
   const summary = peak ? `${total}, with a peak at ${start(counts.indexOf(peak))}` : "Nothing falls due";
   const labels = ["now", ...[1, 2, 3, 4].map((quarter) => start((counts.length * quarter) / 4))];
+  if (!peak) bars.push(svg("text", { x: x(0.5), y: y(1.5) + 4, "text-anchor": "middle" }, "Nothing falls due in this period"));
   show(byId("forecast-total"), total);
   show(box, svg("svg", { role: "img", "aria-label": summary }, ...grid, ...axis(labels), ...bars));
 }
