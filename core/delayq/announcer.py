@@ -4,6 +4,7 @@ All of it happens after the commit and in the background. What is lost here, the
 """
 
 import asyncio
+import contextlib
 from collections.abc import Iterable
 
 from delayq.errors import UnavailableError
@@ -17,6 +18,7 @@ _MOST_WAITING = 100_000  # ids held for a slow Redis
 _SLACK = 100  # milliseconds, for the error in the clock's estimate
 _GROUPS_AT_ONCE = 500
 _REST_SECONDS = 0.002
+_PATIENCE_SECONDS = 0.75
 
 
 def rank(priority: int, due_at: int) -> int:
@@ -78,14 +80,17 @@ class Announcer:
     def groups_changed(self) -> None:
         self._groups.poke()
 
-    async def caught_up(self) -> None:
-        await self._groups.caught_up()
-        if self._ready:
-            await self._tell.caught_up()
+    @property
+    def busy(self) -> bool:
+        return self._groups.busy or self._tell.busy
 
-    async def close(self) -> None:
-        await self._groups.caught_up()
-        await self._tell.caught_up()
+    async def caught_up(self) -> None:
+        """Wait, for a moment at most, until what has moved so far can be found."""
+        if self.busy:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await self._groups.caught_up()
+                    await self._tell.caught_up()
 
     async def _send(self) -> None:
         session = self._session
@@ -116,3 +121,5 @@ class Announcer:
         if rows and rows[0].state == "busy":
             await asyncio.sleep(0.005)
             self._groups.poke()
+        elif sum(row.state == "locked" for row in rows) > _GROUPS_AT_ONCE // 2:  # They fill every batch meanwhile.
+            await asyncio.sleep(0.2)

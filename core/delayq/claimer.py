@@ -18,6 +18,7 @@ from delayq.tasks import Chore, wait_for_event
 
 _MOST_STALE_ROUNDS = 20
 _MOST_LOST_CLAIMS = 100
+_FIRST_LOOK_SECONDS = 0.005
 
 
 class Bookmark:
@@ -59,6 +60,8 @@ class Claimer:
         self._popped: list[tuple[int, int]] = []
         self._bookmark = Bookmark()
         self._rest_until = 0.0
+        self._second_look: asyncio.TimerHandle | None = None
+        self._look_after = _FIRST_LOOK_SECONDS
         self._lost_claims: list[int] = []
         self._unreturned: list[Lease] = []
         self._watcher = Chore(self._watch_redis)
@@ -104,7 +107,7 @@ class Claimer:
         if _is_full(claimed, count):
             self._maybe.set()
         elif self._session.settings and self._session.settings.limited:
-            await self._respect_limits()
+            await self._respect_limits(found=bool(claimed))
         now = self._session.clock.now()
         metrics.observe_all(self._lateness, [max(0.0, now - message.ready_at) / 1000 for message in claimed])
         return claimed
@@ -204,13 +207,18 @@ class Claimer:
         self._announcer.moved(await self._session.store.nack(leases, [Failure("returned")] * len(leases), late=True))
         self._maybe.set()
 
-    async def _respect_limits(self) -> None:
+    async def _respect_limits(self, *, found: bool) -> None:
         try:
             wait = await self._session.store.limit_wait()
         except UnavailableError:  # The caller must still get what was claimed.
             return
-        if wait is not None:
-            self._rest(max(wait, 2) / 1000)
+        if self._second_look:
+            self._second_look.cancel()
+        self._look_after = _FIRST_LOOK_SECONDS if found or wait != 0 else min(2 * self._look_after, 1)
+        if wait == 0:
+            self._second_look = asyncio.get_running_loop().call_later(self._look_after, self._maybe.set)
+        elif wait:
+            self._rest(wait / 1000)
             self._maybe.set()
 
     async def _watch_redis(self) -> None:

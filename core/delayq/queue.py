@@ -1,7 +1,6 @@
 """A queue as a process uses it: every verb, in either mode. Each commits in Postgres, then tells the announcer."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections import Counter
@@ -48,9 +47,7 @@ class Queue:
 
     async def close(self) -> None:
         self.claimer.close()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(1):
-                await self.announcer.close()
+        await self.announcer.caught_up()
         await self.session.close()
 
     async def enqueue(self, messages: list[NewMessage]) -> list[Accepted]:
@@ -166,7 +163,7 @@ class Queue:
 
 
 def _nack_result(row: Moved, failure: Failure) -> str:
-    if row.state in ("scheduled", "pending"):
+    if row.state in ("scheduled", "parked", "pending"):
         return "returned" if failure.verdict == "returned" else "retried"
     return row.state
 

@@ -42,6 +42,10 @@ class Chore:
             if self._task is None:
                 self._task = asyncio.create_task(self._run())
 
+    @property
+    def busy(self) -> bool:
+        return self._next is not None or (self._current is not None and not self._current.is_set())
+
     async def caught_up(self) -> None:
         """Wait for the run that covers the pokes so far."""
         if done := self._next or self._current:

@@ -75,7 +75,11 @@ def test_the_cap_follows_the_setting_both_ways(make_queue, mode, processes):
     eventually(lambda: api.status()["heldBack"] == 5)
     queue.update({"limits": {"groupConcurrency": 2}})
     eventually(lambda: api.status()["heldBack"] == 8)
-    assert bodies(api.receive(max=10)) == [0, 1]
+    running = api.receive(max=10)
+    assert bodies(running) == [0, 1]
+    queue.update({"limits": {"groupConcurrency": 1}})
+    api.nack(*running, delay="0s")
+    assert bodies(api.receive(max=10)) == [0]
 
 
 def test_a_locked_head_holds_up_its_own_group_only(make_queue, processes):

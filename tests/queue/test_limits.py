@@ -101,3 +101,11 @@ def test_a_paused_queue_accepts_and_holds_messages_until_it_resumes(queue, proce
     assert scheduler.wait_ready().health.get("/scale", lookahead="1h").expect(200)["value"] == 0
     queue.update({"paused": False})
     assert [request.id for request in app.wait_for(2)] == [each["id"] for each in sent[:2]]
+
+
+def test_last_attempts_that_go_alone_do_not_use_up_the_rate(make_queue, processes):
+    queue = make_queue({"retry": {"maxAttempts": 2}, "limits": {"rate": {"count": 40, "per": "1h"}}})
+    api = processes.sidecar(queue).api
+    api.batch([{}] * 20)
+    queue.sql("UPDATE messages SET attempt = 1, unanswered = true")
+    assert [len(api.receive(max=20)) for _ in range(20)] == [1] * 20

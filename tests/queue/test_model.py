@@ -105,7 +105,8 @@ class Machine(RuleBasedStateMachine):
         """What a running scheduler does within a second."""
         session = self.queue.session
         self.run(self.queue.scheduler.poll(session.settings))
-        self.run(self.queue.announcer.close())
+        while self.queue.announcer.busy:
+            self.run(self.queue.announcer.caught_up())
         for message in self.live():
             if message.lease and message.lease_ends <= self.now:
                 self.fail(message, 0)

@@ -179,3 +179,17 @@ def test_an_open_transaction_holds_up_no_other_message(queue, processes):
         assert time.monotonic() - started < 15
     assert api.send(key="uncommitted")["outcome"] == "duplicate"
     assert api.ack(locked) == []
+
+
+@pytest.mark.slow
+def test_a_locked_table_leaves_no_pile_of_waiting_backends(make_queue, start_postgres, processes):
+    queue = make_queue(postgres=start_postgres())
+    api = processes.sidecar(queue).api
+    with psycopg.connect(queue.postgres_url) as connection:
+        connection.execute(f"LOCK TABLE {queue.name.schema}.messages")
+        for _ in range(3):
+            api.post("/messages").expect(503)
+        backends = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'delayq'"
+        eventually(lambda: queue.sql(backends)[0]["count"] <= 3, 5)
+    eventually(lambda: api.post("/messages").status == 201)
+    assert len(queue.sql("SELECT id FROM messages")) == 1

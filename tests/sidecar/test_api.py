@@ -2,8 +2,10 @@
 
 import base64
 import json
+import select
 import socket
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -182,7 +184,8 @@ def test_it_listens_on_loopback_and_serves_its_own_origin(shared_sidecar):
 def test_expect_continue_is_answered(shared_sidecar):
     with socket.create_connection(("127.0.0.1", shared_sidecar.port), timeout=30) as connection:
         connection.sendall(
-            b"POST /v1/queues/jobs/messages HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n"
+            b"POST /v1/queues/jobs/messages HTTP/1.1\r\nHost: localhost\r\n"
+            b"Expect: 100-continue\r\nContent-Length: 2\r\n\r\n"
         )
         assert connection.recv(100).startswith(b"HTTP/1.1 100")
         connection.sendall(b"hi")
@@ -294,3 +297,41 @@ def test_draining_waits_for_what_the_app_has_pulled(make_queue, processes):
 def test_the_openapi_document_is_served_and_the_copy_in_the_docs_is_fresh(shared_sidecar):
     stored = json.loads((Path(__file__).parents[2] / "docs/openapi.json").read_text())
     assert shared_sidecar.http.get("/openapi.json").expect(200) == document() == stored, "run `make generate`"
+
+
+def test_chunked_long_polls_hold_no_more_memory_than_they_sent(make_queue, processes):
+    sidecar = processes.sidecar(make_queue())
+    head = b"POST /v1/queues/jobs/receive HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
+    with ExitStack() as stack:
+        polls = [stack.enter_context(socket.create_connection(("127.0.0.1", sidecar.port))) for _ in range(150)]
+        for poll in polls:
+            poll.sendall(head + b'd\r\n{"wait":"1m"}\r\n0\r\n\r\n')
+        sidecar.api.post("/messages", data=[b"x"]).expect(201)
+        answered = select.select(polls, [], [], 30)[0]
+        assert [poll.recv(12) for poll in answered] == [b"HTTP/1.1 200"]
+
+
+@pytest.mark.slow
+def test_readers_that_stall_on_large_pages_are_bounded(make_queue, processes):
+    sidecar = processes.sidecar(make_queue())
+    for _ in range(4):
+        sidecar.api.send(b"x" * MIB)
+    with ExitStack() as stack:
+        readers = [stack.enter_context(socket.create_connection(("127.0.0.1", sidecar.port))) for _ in range(60)]
+        for reader in readers:
+            reader.sendall(b"GET /v1/queues/jobs/messages?state=pending HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        statuses = {reader.recv(12)[-3:] for reader in readers}
+    assert {b"200", b"429"} <= statuses <= {b"200", b"429", b"503"}
+    peak = Path(f"/proc/{sidecar.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+    assert int(peak) < 200 * 1024
+
+
+def test_a_rare_error_is_found_among_many_dead(make_queue, processes):
+    queue = make_queue()
+    api = processes.sidecar(queue).api
+    queue.sql(
+        "INSERT INTO messages (due_at, scheduled_at, died_at, state, priority, last_error, content_type, body)"
+        " SELECT t, t, t, 'dead', 0, (n % 6000)::text, 'a/b', '' FROM clock() t, generate_series(1, 12000) n"
+    )
+    assert pages(api, state="dead", error="0", limit=1) == [["6000"], ["12000"]]
+    assert api.post("/redrive", {"all": True, "error": "0"}).expect(200)["redriven"] == 2

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from itertools import compress
 
 import msgspec
 
@@ -10,6 +11,7 @@ from delayq.postgres.pool import Lane, Pool
 from delayq.postgres.store import Target, split_target
 
 _PAGE_BYTES = 4 * MIB
+_FILTERED_ROWS = 5000
 _TABLE_STATES = {"pending": ("pending", "parked"), "inFlight": ("in_flight",)}
 
 Cursor = tuple[int, int]  # a time and an id
@@ -115,5 +117,12 @@ class Browser:
             selection.reason,
             selection.error,
         )
-        ((ids, times),) = await self._pool.call("matching", *filters, *(after or (None, None)), limit, lane=Lane.BULK)
-        return list(zip(times or (), ids or (), strict=True))
+        examined = limit if selection.reason is None and selection.error is None else max(limit, _FILTERED_ROWS)
+        found: list[Cursor] = []
+        while True:
+            position = after or (None, None)
+            ((ids, times, wanted),) = await self._pool.call("matching", *filters, *position, examined, lane=Lane.BULK)
+            found += compress(zip(times or (), ids or (), strict=True), wanted or ())
+            if len(found) >= limit or len(ids or ()) < examined:
+                return found[:limit]
+            after = (times[-1], ids[-1])

@@ -18,7 +18,9 @@ _SESSION = """
 SET default_transaction_isolation = 'read committed';
 SET idle_in_transaction_session_timeout = '15s';
 SET tcp_user_timeout = '15s';
-SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3
+SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+DO $$ BEGIN SET client_connection_check_interval = '1s';
+EXCEPTION WHEN invalid_parameter_value THEN NULL; END $$ -- Windows lacks it.
 """
 _CONTENTION = (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError, asyncpg.UniqueViolationError)
 
@@ -27,7 +29,9 @@ class ContendedError(UnavailableError):
     """The statement met another transaction and rolled back. It is safe to run again."""
 
     def __init__(self) -> None:
-        super().__init__("Contended", "an open transaction holds this key or message; try again once it has ended")
+        super().__init__(
+            "Contended", "an open transaction holds this key, message or table; try again once it has ended"
+        )
 
 
 class Link:

@@ -21,6 +21,7 @@ from delayq.postgres.scripts import for_queue
 
 MAX_LINKS = 3
 _WAIT_SECONDS = 4.0
+_OVERTAKEN_SECONDS = 0.5  # After this, bulk work is no longer passed over.
 _SPARE_SECONDS = 2.0  # An extra connection that is unused for this long is closed.
 _CROWDED_SECONDS = 10.0  # No extra connection is opened for this long after connections were found scarce.
 _RECONNECT_SECONDS = (0.1, 1.0)  # first and longest wait
@@ -122,7 +123,8 @@ class Pool:
             self._grow()
         timers = (
             loop.call_later(_GROW_AFTER_SECONDS, self._grow),
-            loop.call_later(_WAIT_SECONDS, self._give_up, lane, future),
+            loop.call_later(_OVERTAKEN_SECONDS, self._move_up, lane, future),
+            loop.call_later(_WAIT_SECONDS, self._give_up, future),
         )
         try:
             return await future
@@ -134,9 +136,14 @@ class Pool:
             for timer in timers:
                 timer.cancel()
 
-    def _give_up(self, lane: Lane, future: asyncio.Future[Link]) -> None:
+    def _move_up(self, lane: Lane, future: asyncio.Future[Link]) -> None:
+        if lane is Lane.BULK and not future.done():
+            self._lanes[Lane.BULK].remove(future)
+            self._lanes[Lane.NORMAL].append(future)
+
+    def _give_up(self, future: asyncio.Future[Link]) -> None:
         if not future.done():
-            self._lanes[lane].remove(future)
+            next(lane for lane in self._lanes if future in lane).remove(future)
             future.set_exception(UnavailableError("PostgresBusy", "Postgres is not answering in time"))
 
     def _release(self, link: Link) -> None:

@@ -1,4 +1,4 @@
-"""Loads the SQL files. `@schema@` in them stands for the queue's schema, and `@pinned@` for the settings below."""
+"""Loads the SQL files. `@schema@` in them stands for the queue's schema, and the other marks for settings."""
 
 from functools import cache
 from hashlib import sha256
@@ -11,7 +11,7 @@ _FOLDER = Path(__file__).parent
 
 # A plan is cached while the table may be empty, and must still be right at ten million rows: 5.8 s a promote
 # otherwise. Settings on the function, unlike those on a session, also hold behind a pooler.
-_PINNED = " ".join(
+_PLANS = " ".join(
     f"SET {setting}"
     for setting in (
         "enable_seqscan = off",
@@ -22,6 +22,10 @@ _PINNED = " ".join(
         "plan_cache_mode = force_generic_plan",
     )
 )
+
+# A backend that waits for a lock does not notice that its client has given up, and they would pile up. The functions
+# that also run in an app's own transaction leave the timeout to the app.
+_PINNED = f"{_PLANS} SET lock_timeout = '3s'"
 
 # In the order of their dependencies. They are replaced as a whole, under running sidecars of the release before: keep
 # each function's arguments and results, and ship every change with a migration, even an empty one, so that an older
@@ -56,7 +60,7 @@ def script(name: str) -> str:
 
 @cache
 def functions() -> str:
-    return "\n".join(map(script, _FUNCTION_FILES)).replace("@pinned@", _PINNED)
+    return "\n".join(map(script, _FUNCTION_FILES)).replace("@pinned@", _PINNED).replace("@pinned_plans@", _PLANS)
 
 
 def check_version(oldest_client: int, version: int = VERSION) -> None:

@@ -125,15 +125,15 @@ class Store:
     async def _contend(self, call: str, *arguments: Any) -> list[asyncpg.Record]:
         """Wait for a locked row between tries, not on a connection, which other messages need."""
         deadline = time.monotonic() + CONTENTION_SECONDS
-        patience = 10
+        patience, lane = 10, Lane.NORMAL
         while True:
             try:
-                return await self._pool.call(call, patience, *arguments, lane=Lane.BULK)
+                return await self._pool.call(call, patience, *arguments, lane=lane)
             except ContendedError:
                 if time.monotonic() > deadline:
                     raise
             await asyncio.sleep(random.uniform(1, 5) * patience / 1000)
-            patience = min(patience * 2, 40)
+            patience, lane = min(patience * 2, 40), Lane.BULK
 
 
 def _results(count: int, usual: str, row: asyncpg.Record) -> list[str]:

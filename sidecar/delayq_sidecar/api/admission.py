@@ -1,11 +1,13 @@
 """Bounds the memory that requests and answers hold, however many callers there are and however slow."""
 
 import asyncio
+import contextlib
 import time
+from collections.abc import AsyncIterator
 
 from aiohttp import web
 
-from delayq.errors import InvalidError, TooLargeError
+from delayq.errors import InvalidError, TooLargeError, UnavailableError
 from delayq.message import MIB
 from delayq.tasks import wait_for_event
 from delayq_sidecar.api.problems import RefusedError
@@ -21,10 +23,24 @@ class Budget:
     def __init__(self) -> None:
         self._used = 0
         self._waiting = 0
+        self._fetchers = asyncio.Semaphore(3)
         self._freed = asyncio.Event()
 
-    def has_room(self) -> bool:
-        return self._used < _BYTES
+    @contextlib.asynccontextmanager
+    async def fetching(self) -> AsyncIterator[None]:
+        """For reading bodies from Postgres, whose size is known only afterwards: a few at a time, if there is room."""
+        try:
+            async with asyncio.timeout(_WAIT_SECONDS):
+                await self._fetchers.acquire()
+        except TimeoutError:
+            if self._used > _BYTES:
+                raise _overloaded() from None
+            raise UnavailableError("PostgresBusy", "Postgres is not answering in time") from None
+        try:
+            await self.take(0)
+            yield
+        finally:
+            self._fetchers.release()
 
     async def take(self, size: int) -> None:
         """Wait a moment for room. Meanwhile the unread bytes stay with the sender."""
@@ -39,7 +55,7 @@ class Budget:
             finally:
                 self._waiting -= 1
             if not freed:
-                raise RefusedError("overloaded", "the sidecar holds too much data for other requests; try again")
+                raise _overloaded()
         self._used += size
 
     def charge(self, size: int) -> None:
@@ -83,6 +99,10 @@ async def read_body(request: web.BaseRequest, limit: int) -> bytes:
     except (ConnectionError, web.RequestPayloadError):
         raise InvalidError("body", "was cut short, or is not valid HTTP") from None
     return b"".join(chunks)
+
+
+def _overloaded() -> RefusedError:
+    return RefusedError("overloaded", "the sidecar holds too much data for other requests; try again")
 
 
 def _too_large(limit: int) -> TooLargeError:

@@ -16,7 +16,7 @@ from delayq.times import MINUTE, SECOND, format_instant
 from delayq_sidecar.api import parsing, types
 from delayq_sidecar.api.parsing import duration, parse_json, parse_query
 from delayq_sidecar.api.problems import RefusedError
-from delayq_sidecar.delivery.puller import Puller
+from delayq_sidecar.delivery.puller import Gate, Puller
 from delayq_sidecar.documents import Message, claimed_document, stored_document
 from delayq_sidecar.served import Served
 from delayq_sidecar.tracing import Tracer
@@ -31,7 +31,7 @@ class Call:
     target: Target | None  # the message that the path names
     tracer: Tracer | None
     gone: Callable[[], bool]
-    has_room: Callable[[], bool]
+    fetching: Gate
 
     @property
     def queue(self) -> Queue:
@@ -89,7 +89,7 @@ async def receive(call: Call) -> types.Received:
     wait = duration("wait", request.wait, most=5 * MINUTE) or 0
     visibility = parsing.visibility(request.visibility_timeout)
     documents = []
-    for message in await call.puller.receive(request.max, wait, visibility, gone=call.gone, has_room=call.has_room):
+    for message in await call.puller.receive(request.max, wait, visibility, gone=call.gone, fetching=call.fetching):
         document = claimed_document(message, call.queue.session.process)
         document.receipt = parsing.format_receipt(message)
         documents.append(document)
@@ -123,7 +123,8 @@ def _settled(request: types.Ack, results: list[str]) -> types.Settled:
 
 
 async def read(call: Call) -> Message:
-    return stored_document(await call.queue.read(call.message))
+    async with call.fetching():
+        return stored_document(await call.queue.read(call.message))
 
 
 async def reschedule(call: Call) -> Message:
@@ -146,9 +147,9 @@ async def list_messages(call: Call) -> types.Page:
         raise InvalidError("state", "is required unless key or group is given: scheduled, pending, inFlight or dead")
     group, key = _label("group", options.group), _label("key", options.key)
     selection = Selection(options.state, None, group, key, options.reason, options.error)
-    messages, following = await call.queue.session.browser.page(
-        selection, parsing.cursor(options.cursor), options.limit
-    )
+    after = parsing.cursor(options.cursor)
+    async with call.fetching():
+        messages, following = await call.queue.session.browser.page(selection, after, options.limit)
     return types.Page([stored_document(message) for message in messages], parsing.format_cursor(following))
 
 

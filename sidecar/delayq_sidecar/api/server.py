@@ -91,18 +91,20 @@ class Api:
             return self.closing or request.transport is None or request.transport.is_closing()
 
         size = expected_size(request, route.max_bytes)
-        if heavy := size > SMALL:
-            await self._budget.take(size)
+        if held := size if size > SMALL else 0:
+            await self._budget.take(held)
         try:
-            call = Call(served, query, request.headers, b"", target, self._tracer, gone, self._budget.has_room)
+            call = Call(served, query, request.headers, b"", target, self._tracer, gone, self._budget.fetching)
             if size:
                 call.body = await read_body(request, route.max_bytes)
-            if route.method == "GET" and not self._budget.has_room():
-                await self._budget.take(0)
+            if held and len(call.body) < size:  # It came in chunks, with no length.
+                needed = len(call.body) if len(call.body) > SMALL else 0
+                self._budget.release(held - needed)
+                held = needed
             return await route.handler(call)
         finally:
-            if heavy:
-                self._budget.release(size)
+            if held:
+                self._budget.release(held)
 
     async def _answer(self, request: web.BaseRequest, result: object) -> web.StreamResponse:
         status, document = result if isinstance(result, tuple) else (200, result)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
 from delayq.claimer import isolate
@@ -10,6 +11,8 @@ from delayq.errors import UnavailableError
 from delayq.message import Claimed, Failure, Lease
 from delayq.queue import Queue
 from delayq_sidecar.outcomes import log_outcome
+
+Gate = Callable[[], AbstractAsyncContextManager[None]]
 
 _RECENT_SECONDS = 30
 _MOST_REMEMBERED = 20_000
@@ -28,6 +31,7 @@ class Puller:
         self._taken: dict[Lease, _Taken] = {}
         self._polls = 0
         self._claims = 0
+        self._suspects = False  # They go one at a time, so claiming more would only be undone.
         self._polled_at: float | None = None
         self._draining = False
 
@@ -48,9 +52,9 @@ class Puller:
         return not self._claims and not any(taken.until > now for taken in self._taken.values())
 
     async def receive(
-        self, count: int, wait: int, visibility: int | None, *, gone: Callable[[], bool], has_room: Callable[[], bool]
+        self, count: int, wait: int, visibility: int | None, *, gone: Callable[[], bool], fetching: Gate
     ) -> list[Claimed]:
-        """`gone` says that the caller has hung up, and `has_room` that there is memory for an answer."""
+        """`gone` says that the caller has hung up, and `fetching` waits until there is memory for an answer."""
         deadline = time.monotonic() + wait / 1000
         self._polls += 1
         try:
@@ -58,10 +62,12 @@ class Puller:
             worth_trying = True
             while not gone():
                 last = time.monotonic() >= deadline
-                if self._draining or not has_room():
+                if self._draining:
                     await asyncio.sleep(0.05)
-                elif (worth_trying or last) and (claimed := await self._claim(count, visibility, gone, thorough=last)):
-                    return claimed
+                elif worth_trying or last:
+                    async with fetching():
+                        if claimed := await self._claim(count, visibility, gone, thorough=last):
+                            return claimed
                 if last:
                     break
                 worth_trying = await self._queue.claimer.wait(min(deadline - time.monotonic(), 1))
@@ -100,8 +106,9 @@ class Puller:
     ) -> list[Claimed]:
         self._claims += 1
         try:
-            claimed = await self._queue.claimer.claim(count, visibility, thorough=thorough)
-            kept, returned = ([], claimed) if gone() else isolate(claimed)
+            claimed = await self._queue.claimer.claim(1 if self._suspects else count, visibility, thorough=thorough)
+            self._suspects = any(message.suspect for message in claimed)
+            kept, returned = ([], claimed) if gone() or self._draining else isolate(claimed)
             if returned:
                 await self._queue.claimer.give_back(returned)
             if len(self._taken) > _MOST_REMEMBERED:  # The app settles elsewhere, or not at all: forget the older half.

@@ -38,7 +38,7 @@ BEGIN
 END $$;
 
 -- The rows are locked by the caller.
-CREATE OR REPLACE FUNCTION @schema@.bury(p_rows tid[], p_reason text) RETURNS void LANGUAGE plpgsql @pinned@ AS $$
+CREATE OR REPLACE FUNCTION @schema@.bury(p_rows tid[], p_reason text) RETURNS void LANGUAGE plpgsql @pinned_plans@ AS $$
 BEGIN
     UPDATE @schema@.messages
     SET state = 'dead', dead_reason = p_reason, died_at = @schema@.clock(), lease = NULL, visible_at = NULL, slot = NULL

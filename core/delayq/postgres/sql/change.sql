@@ -1,6 +1,6 @@
 -- Changes that people and apps ask for. A message is named by p_id, or by p_key if it is live.
 
-CREATE OR REPLACE FUNCTION @schema@.lock_message(p_id bigint, p_key text) RETURNS tid LANGUAGE plpgsql @pinned@ AS $$
+CREATE OR REPLACE FUNCTION @schema@.lock_message(p_id bigint, p_key text) RETURNS tid LANGUAGE plpgsql @pinned_plans@ AS $$
 DECLARE
     v_row tid;
 BEGIN
@@ -18,7 +18,7 @@ BEGIN
 END $$;
 
 -- 'cancelled', 'in_flight' if the running attempt is left to finish, or NULL if there is no such message.
-CREATE OR REPLACE FUNCTION @schema@.cancel_row(p_id bigint, p_key text) RETURNS text LANGUAGE plpgsql @pinned@ AS $$
+CREATE OR REPLACE FUNCTION @schema@.cancel_row(p_id bigint, p_key text) RETURNS text LANGUAGE plpgsql @pinned_plans@ AS $$
 DECLARE
     v_row tid := @schema@.lock_message(p_id, p_key);
 BEGIN

@@ -30,10 +30,11 @@ BEGIN
 END $$;
 
 -- How long a limited claim that came up short should wait, or NULL where an enqueue or an ack will wake it.
+-- 0 says that there is room and a pending row: either the room has just come free, or the row is locked.
 CREATE OR REPLACE FUNCTION @schema@.limit_wait() RETURNS bigint LANGUAGE plpgsql @pinned@ AS $$
 BEGIN
     RETURN (
-        SELECT CASE WHEN o_limit IS NULL THEN 20 ELSE o_wait_ms END FROM @schema@.allowance()
+        SELECT CASE WHEN o_limit IS NULL THEN 0 ELSE o_wait_ms + 1 END FROM @schema@.allowance()
         WHERE EXISTS (SELECT FROM @schema@.messages WHERE state = 'pending'));
 END $$;
 

@@ -36,7 +36,7 @@ CREATE OR REPLACE FUNCTION @schema@.put(
     p_body bytea, p_content_type text, p_due_at timestamptz, p_priority smallint, p_ttl_ms bigint, p_group text,
     p_attributes jsonb, p_traceparent text, p_tracestate text, p_key text, p_replace boolean,
     OUT o_row @schema@.moved, OUT o_outcome text
-) LANGUAGE plpgsql @pinned@ AS $$
+) LANGUAGE plpgsql @pinned_plans@ AS $$
 DECLARE
     v_now timestamptz := @schema@.clock();
     v_ttl interval := @schema@.span(coalesce(p_ttl_ms, (SELECT ttl FROM @schema@.settings WHERE only_row)));

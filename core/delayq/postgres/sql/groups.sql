@@ -47,6 +47,7 @@ BEGIN
         FOR UPDATE SKIP LOCKED;
         IF NOT FOUND THEN  -- Another transaction has it. Passing it over would break the order, so come back later.
             PERFORM @schema@.mark_groups(ARRAY[p_group]);
+            RETURN NEXT (v_next.id, 'locked'::text, NULL::smallint, NULL::bigint, NULL::bigint);
             RETURN;
         END IF;
         RETURN QUERY UPDATE @schema@.messages SET state = 'pending', slot = v_free[v_used], scheduled_at = v_now
@@ -56,7 +57,7 @@ BEGIN
 END $$;
 
 -- Gives free slots to the groups in the first p_max marks. A row in the state 'parked' means that there is more to do,
--- and one in the state 'busy' that another caller is at the gate.
+-- 'busy' that another caller is at the gate, and 'locked' that a group must wait for another transaction.
 CREATE OR REPLACE FUNCTION @schema@.release_groups(p_max integer)
 RETURNS SETOF @schema@.moved LANGUAGE plpgsql @pinned@ AS $$
 DECLARE
@@ -93,10 +94,10 @@ END $$;
 CREATE OR REPLACE FUNCTION @schema@.resize_groups(p_slots integer) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM @schema@.gates WHERE name = 'groups' FOR UPDATE;
-    UPDATE @schema@.messages SET state = 'parked', slot = NULL
+    UPDATE @schema@.messages SET state = least(state, 'parked'), slot = NULL
     WHERE id IN (
-        SELECT id FROM @schema@.messages WHERE slot IS NOT NULL AND state = 'pending' AND group_name IN (
-            SELECT group_name FROM @schema@.messages WHERE slot IS NOT NULL GROUP BY 1 HAVING count(*) > p_slots)
+        SELECT id FROM @schema@.messages WHERE slot IS NOT NULL AND state < 'in_flight' AND group_name IN (
+            SELECT group_name FROM @schema@.messages WHERE slot > p_slots)
         FOR UPDATE SKIP LOCKED);
     -- A group with a parked row has a holder, or is marked already.
     PERFORM @schema@.mark_groups(ARRAY(SELECT group_name FROM @schema@.messages WHERE slot IS NOT NULL));

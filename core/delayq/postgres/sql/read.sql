@@ -36,10 +36,11 @@ END $$;
 
 -- A page of ids in (time, id) order, after the given position. The time is whichever an index holds for the state.
 -- The statement is planned at each call, since the best index depends on the filters. Users' values are bound.
+-- No index holds p_reason or p_error, so they only set o_wanted: a call then reads p_max rows, however rare a match.
 CREATE OR REPLACE FUNCTION @schema@.matching(
     p_states text[], p_ids bigint[], p_group text, p_key text, p_reason text, p_error text,
-    p_after_ms bigint, p_after_id bigint, p_max integer, OUT o_ids bigint[], OUT o_positions bigint[]
-) LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+    p_after_ms bigint, p_after_id bigint, p_max integer, OUT o_ids bigint[], OUT o_positions bigint[], OUT o_wanted boolean[]
+) LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '3s' AS $$
 DECLARE
     v_state text;
     v_time text;
@@ -54,7 +55,8 @@ BEGIN
             ELSE 'due_at' END;
         v_by_priority := v_state IN ('scheduled', 'parked', 'pending') AND num_nonnulls(p_ids, p_group, p_key) = 0;
         v_branches := v_branches || format(
-            'SELECT page.* FROM %s LATERAL (SELECT id, %I AS moment FROM @schema@.messages WHERE %s ORDER BY 2, 1 LIMIT $7) page',
+            'SELECT page.* FROM %s LATERAL (SELECT id, %I AS moment, dead_reason, last_error'
+            ' FROM @schema@.messages WHERE %s ORDER BY 2, 1 LIMIT $7) page',
             CASE WHEN v_by_priority THEN 'unnest(@schema@.priorities()) p,' END,
             v_time,
             concat_ws(' AND ',
@@ -65,14 +67,14 @@ BEGIN
                 CASE WHEN p_ids IS NOT NULL THEN 'id = ANY ($1)' END,
                 CASE WHEN p_group IS NOT NULL THEN 'group_name = $2' END,
                 CASE WHEN p_key IS NOT NULL THEN 'key = $3' END,
-                CASE WHEN p_key IS NOT NULL AND v_state <> 'dead' THEN 'state <> ''dead'' AND NOT cancelled' END,
-                CASE WHEN p_reason IS NOT NULL THEN 'dead_reason = $8' END,
-                CASE WHEN p_error IS NOT NULL THEN 'coalesce(last_error, '''') = $4' END));
+                CASE WHEN p_key IS NOT NULL AND v_state <> 'dead' THEN 'state <> ''dead'' AND NOT cancelled' END));
     END LOOP;
     EXECUTE format(
-        'SELECT array_agg(id), array_agg(@schema@.ms(moment)) FROM (%s ORDER BY 2, 1 LIMIT $7) found',
+        'SELECT array_agg(id), array_agg(@schema@.ms(moment)),'
+        ' array_agg(($8 IS NULL OR dead_reason = $8) AND ($4 IS NULL OR coalesce(last_error, '''') = $4))'
+        ' FROM (%s ORDER BY 2, 1 LIMIT $7) found',
         array_to_string(v_branches, ' UNION ALL '))
-    INTO o_ids, o_positions
+    INTO o_ids, o_positions, o_wanted
     USING p_ids, p_group, p_key, p_error, coalesce(@schema@.instant(p_after_ms), '-infinity'), coalesce(p_after_id, 0),
         p_max, p_reason;
 END $$;

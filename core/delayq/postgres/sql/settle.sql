@@ -62,7 +62,8 @@ RETURN (
         greatest(p_min, base * 0.8) low, least(p_max, base * 1.2) high
 );
 
--- Ends the attempt of one locked row, which keeps its group's slot unless it dies. The verdicts:
+-- Ends the attempt of one locked row, which keeps its group's slot unless it dies or the cap was lowered.
+-- The verdicts:
 --   failed      the attempt is used; it waits p_delay_ms, or else the backoff
 --   unanswered  the same, but another message may be to blame
 --   rejected    dead at once
@@ -77,7 +78,8 @@ DECLARE
     v_ready_at timestamptz;
     v_moved @schema@.moved;
 BEGIN
-    SELECT id, attempt, cancelled INTO v_old FROM @schema@.messages WHERE ctid = p_row;
+    SELECT id, attempt, cancelled, coalesce(slot > s.group_concurrency, false) AS above_cap INTO v_old
+    FROM @schema@.messages WHERE ctid = p_row;
     IF v_old.cancelled THEN
         DELETE FROM @schema@.messages WHERE ctid = p_row;
         RETURN (v_old.id, 'cancelled'::text, NULL::smallint, NULL::bigint, NULL::bigint);
@@ -95,14 +97,14 @@ BEGIN
     v_ready_at := @schema@.later(v_now, p_delay_ms);
 
     UPDATE @schema@.messages m
-    SET state = CASE WHEN v_reason IS NULL THEN @schema@.waiting_state(v_ready_at, v_now, false) ELSE 'dead' END,
+    SET state = CASE WHEN v_reason IS NULL THEN @schema@.waiting_state(v_ready_at, v_now, v_old.above_cap) ELSE 'dead' END,
         scheduled_at = CASE WHEN p_verdict = 'returned' AND p_delay_ms = 0 THEN m.scheduled_at ELSE v_ready_at END,
         attempt = m.attempt - (p_verdict = 'returned')::integer,
         unanswered = CASE WHEN p_verdict = 'returned' THEN m.unanswered ELSE p_verdict = 'unanswered' END,
         last_error = coalesce(p_error, m.last_error), lease = NULL, visible_at = NULL,
         dead_reason = v_reason,
         died_at = CASE WHEN v_reason IS NOT NULL THEN v_now END,
-        slot = CASE WHEN v_reason IS NULL THEN m.slot END
+        slot = CASE WHEN v_reason IS NULL AND NOT v_old.above_cap THEN m.slot END
     WHERE m.ctid = p_row
     RETURNING m.id, m.state::text, m.priority, @schema@.ms(m.due_at), @schema@.ms(m.scheduled_at) INTO v_moved;
     RETURN v_moved;
