@@ -1,0 +1,1 @@
+"""Measures delayq beside its peers. docs/performance.md has the method."""

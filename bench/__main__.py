@@ -1,0 +1,97 @@
+"""`python -m bench`"""
+
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bench import report, results
+from bench.cases import CASES, SUBJECTS
+from bench.cases.comparison import DRAIN_VARIANTS
+from bench.client import FOLDER
+from bench.rig import Options, Rig
+from bench.runner import Runner
+from delayq.errors import DelayqError
+
+_RESULTS = FOLDER / "results.jsonl"
+_PAGE = FOLDER.parent / "docs/performance.md"
+_PLOT = FOLDER.parent / "docs/images/bench.png"
+_CASES = click.Choice(list(dict.fromkeys([*(case.group for case in CASES.values()), *CASES])))
+_COUNT = click.IntRange(1, 1000)
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--case", "cases", type=_CASES, multiple=True, help="Only this case, or group of cases.")
+@click.option("--subject", "subjects", type=click.Choice(SUBJECTS), multiple=True, help="Only this subject.")
+@click.option(
+    "--mode", "modes", type=click.Choice(["postgres", "hybrid"]), multiple=True, help="As --subject delayq-MODE."
+)
+@click.option("--variant", "variants", type=click.Choice(DRAIN_VARIANTS), multiple=True, default=DRAIN_VARIANTS)
+@click.option("--repeats", type=_COUNT, default=3)
+@click.option("--scale", type=click.FloatRange(0.001, 100), default=1.0, help="Multiplies sizes and durations.")
+@click.option("--batch-size", type=click.IntRange(2, 1000), default=500, help="For delayq's batched drains.")
+@click.option("--batch-concurrency", type=_COUNT, default=4, help="Open batches in delayq's batched drains.")
+@click.option("--concurrency", type=_COUNT, default=256, help="Open requests with one POST a message.")
+@click.option("--peer-pool", type=click.IntRange(1, 64), default=10, help="Connections of a peer's 64 producers.")
+@click.option("--pgmq-loops", type=click.IntRange(1, 64), default=4, help="Read-and-delete loops in pgmq's drain.")
+@click.option("--postgres-version", type=int, default=18)
+@click.option("--profile", type=click.Path(file_okay=False, path_type=Path), help="Profile delayq into this folder.")
+@click.option(
+    "--results",
+    "path",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Default: bench/results.jsonl, or nowhere with --scale or --profile.",
+)
+@click.option("--report", "only_report", is_flag=True, help="Run nothing; rewrite the docs' tables and plot.")
+def main(
+    cases: tuple[str, ...],
+    subjects: tuple[str, ...],
+    modes: tuple[str, ...],
+    postgres_version: int,
+    path: Path | None,
+    only_report: bool,
+    **given: Any,
+) -> None:
+    """Measure delayq beside its peers. Filters may be repeated. Running a case replaces all its earlier results."""
+    if only_report:
+        _publish(path or _RESULTS)
+        return
+    if sys.platform != "linux":
+        raise click.ClickException("the benchmark reads /proc, so it needs Linux")
+    options = Options(**given)
+    chosen = [*subjects, *(f"delayq-{mode}" for mode in modes)] or list(SUBJECTS)
+    names = [name for name, case in CASES.items() if not cases or name in cases or case.group in cases]
+    if not any(subject in chosen for name in names for subject in CASES[name].subjects):
+        raise click.UsageError("none of these cases has one of these subjects")
+    with ExitStack() as stack:
+        if path is None and (options.scale != 1 or options.profile):
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "results.jsonl"
+        path = path or _RESULTS
+        runner = Runner(Rig(stack, options, postgres_version), path)
+        for name in names:
+            runner.run(name, chosen)
+    print("", *filter(None, report.sections(runner.rows).values()), sep="\n\n")
+    if any("error" in row for row in runner.rows):
+        raise click.ClickException("some measurements failed")
+    if path == _RESULTS and not (cases or subjects or modes):
+        _publish(path)
+
+
+def _publish(path: Path) -> None:
+    from bench.plot import draw  # Slow to import.
+
+    if not (rows := results.load(path)):
+        raise click.ClickException(f"{path} holds no results: run the benchmark first")
+    _PAGE.write_text(report.rewrite(_PAGE.read_text(), report.sections(rows)))
+    draw(rows, _PLOT)
+    print(f"Wrote {_PAGE} and {_PLOT}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except DelayqError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,74 @@
+"""delayq beside its peers."""
+
+import time
+from collections.abc import Iterator
+
+from bench import workloads
+from bench.cases.loading import insert
+from bench.clients.for_delayq import SLOW
+from bench.delayq_trial import MODES, Consumer, DelayqTrial
+from bench.meter import memory_mib
+from bench.rig import Rig, wait_until
+from bench.trials import PEERS, Figures, PeerTrial, Trial
+
+Measured = Iterator[tuple[str, Figures]]  # Each variant, with its figures.
+DRAIN_VARIANTS = ("push", "pull", "single")
+BATCHED_COUNT = 120_000
+
+
+def batched(rig: Rig, *, pull: bool = False) -> Consumer:
+    return Consumer(rig.options.batch_concurrency, rig.options.batch_size, pull=pull)
+
+
+def drain(rig: Rig, subject: str, repeat: int) -> Measured:
+    if subject in PEERS:
+        with PeerTrial(rig, subject) as peer:
+            yield "", workloads.drain(peer, rig.options.scaled(PEERS[subject].drain_count), "")
+        return
+    for variant in rig.options.variants:
+        single = variant == "single"
+        consumer = Consumer(rig.options.concurrency) if single else batched(rig, pull=variant == "pull")
+        with DelayqTrial(rig, subject, consumer) as trial:
+            figures = workloads.drain(trial, rig.options.scaled(45_000 if single else BATCHED_COUNT), variant)
+            yield variant, figures | {"concurrency": consumer.concurrency, "batch": consumer.batch}
+
+
+def _sender(rig: Rig, subject: str) -> Trial:
+    return DelayqTrial(rig, subject) if subject in MODES else PeerTrial(rig, subject)
+
+
+def _punctual(rig: Rig, subject: str) -> Trial:
+    return DelayqTrial(rig, subject, Consumer()) if subject in MODES else PeerTrial(rig, subject, for_lateness=True)
+
+
+def enqueue_single(rig: Rig, subject: str, repeat: int) -> Measured:
+    with _sender(rig, subject) as trial:
+        yield "", workloads.enqueue(trial, "", batch=1, producers=64)
+
+
+def enqueue_batch(rig: Rig, subject: str, repeat: int) -> Measured:
+    with _sender(rig, subject) as trial:
+        yield "", workloads.enqueue(trial, "", batch=1000, producers=1)
+
+
+def lateness(rig: Rig, subject: str, repeat: int) -> Measured:
+    with _punctual(rig, subject) as trial:
+        worker = workloads.start_worker(trial)
+        for rate, full in ((300, 3), (3, 5)):
+            label, seconds = f"{rate}/s", rig.options.seconds(full)
+            count = round(rate * seconds)
+            yield label, workloads.lateness(trial, worker, label, count=count, seconds=seconds, seed=repeat)
+
+
+def memory(rig: Rig, subject: str, repeat: int) -> Measured:
+    with _punctual(rig, subject) as trial:
+        worker = workloads.start_worker(trial)
+        pid = trial.roles.get("sidecar", [worker.pid])[0]
+        time.sleep(1)
+        yield "empty", {"rss_mib": memory_mib(pid)}
+        if isinstance(trial, DelayqTrial):
+            # The app is slow, so the sidecar has nothing to do but leave the backlog where it is.
+            insert(trial.database, rig.options.scaled(200_000), "pending", number=SLOW)
+            wait_until(lambda: trial.sql("SELECT 1 FROM messages WHERE state = 'in_flight'"), "a delivery")
+            time.sleep(1)
+            yield "backlog", {"rss_mib": memory_mib(pid)}

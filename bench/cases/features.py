@@ -1,0 +1,71 @@
+"""What limits and groups achieve, and what the features cost a queue that uses none."""
+
+import re
+
+from bench import workloads
+from bench.cases.comparison import BATCHED_COUNT, Measured, batched
+from bench.cases.loading import insert
+from bench.client import BenchError
+from bench.clients.for_delayq import SLOW
+from bench.delayq_trial import Consumer, DelayqTrial
+from bench.rig import Rig, wait_until
+
+_INDEXES = "messages_parked, messages_expiring, messages_key, messages_dead_key, messages_group, messages_slot"
+# Without their indexes these searches would read the whole table, and make the stripped queue look slow.
+_SEARCHES = re.compile(r"(?<=WHERE )(?:(?:m\.)?state = 'parked'|expires_at <= v_now)")
+
+
+def limits(rig: Rig, subject: str, repeat: int) -> Measured:
+    """Two sidecars could each use the whole limit. The rate leaves out the first tenth, which no limit slows."""
+    most, hold, rate = 20, 0.1, 1000
+    consumer = Consumer(most, hold=hold, sidecars=2)
+    with DelayqTrial(rig, subject, consumer, spec={"limits": {"concurrency": most}}) as trial:
+        figures = workloads.drain(trial, most * 20, "concurrency")
+        yield "concurrency", {"share": figures["middle_per_s"] / (most / hold)} | figures
+    consumer = Consumer(rig.options.concurrency, sidecars=2)
+    with DelayqTrial(rig, subject, consumer, spec={"limits": {"rate": {"count": rate, "per": "1s"}}}) as trial:
+        # The middle eight tenths are then four whole windows.
+        figures = workloads.drain(trial, rate * 5, "rate")
+        yield "rate", {"share": figures["middle_per_s"] / rate} | figures
+
+
+def groups(rig: Rig, subject: str, repeat: int) -> Measured:
+    count, seconds = rig.options.scaled(5000), rig.options.seconds(5)
+    for label in ("plain", "blocked"):
+        with DelayqTrial(rig, subject, Consumer(rig.options.concurrency)) as trial:
+            worker = workloads.start_worker(trial)
+            if label == "blocked":
+                _block(trial, rig.options.scaled(200_000))
+            trial.settle()
+            figures = workloads.lateness(trial, worker, label, count=count, seconds=seconds, seed=repeat, grouped=True)
+            yield label, figures
+
+
+def _block(trial: DelayqTrial, count: int) -> None:
+    insert(trial.database, count, "parked", group="slow", number=SLOW)
+    trial.sql("SELECT mark_groups(ARRAY['slow'])")
+    trial.ignore_stored()
+    wait_until(lambda: trial.sql("SELECT 1 FROM messages WHERE state = 'in_flight'"), "the slow group to start")
+
+
+def unused(rig: Rig, subject: str, repeat: int) -> Measured:
+    for name in ("full", "stripped")[:: 1 if repeat % 2 else -1]:
+        with DelayqTrial(rig, subject, batched(rig)) as trial:
+            if name == "stripped":
+                _strip(trial)
+            yield f"drain {name}", workloads.drain(trial, rig.options.scaled(BATCHED_COUNT), f"drain {name}")
+        with DelayqTrial(rig, subject) as trial:
+            if name == "stripped":
+                _strip(trial)
+            yield f"enqueue {name}", workloads.enqueue(trial, f"enqueue {name}", batch=1000, producers=1)
+
+
+def _strip(trial: DelayqTrial) -> None:
+    functions = "SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = current_schema()::regnamespace"
+    searching = list(filter(_SEARCHES.search, trial.sql(functions)))
+    if not searching:
+        raise BenchError("the queue's SQL has changed: update _SEARCHES in bench/cases/features.py")
+    for definition in searching:
+        trial.sql(_SEARCHES.sub("false", definition))
+    trial.sql(f"DROP INDEX {_INDEXES}")
+    trial.sql("DROP FUNCTION slot_freed CASCADE")  # And with it the triggers.

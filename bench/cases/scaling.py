@@ -1,0 +1,145 @@
+"""Whether delayq's cost grows with the work. A case measures its own plain baseline, in turn with the rest."""
+
+import time
+from collections.abc import Sequence
+
+from bench import workloads
+from bench.cases.comparison import BATCHED_COUNT, Measured, batched
+from bench.cases.loading import insert
+from bench.client import BenchError
+from bench.clients.tally import now_ms
+from bench.delayq_trial import Consumer, DelayqTrial, connect, provision
+from bench.meter import cpu_seconds, memory_mib
+from bench.rig import Rig
+
+_DAY_MS = 86_400_000
+_URGENT_AT_MS = (50, 500, 1000, 2000, 4000, 8000)
+
+
+def _future_database(rig: Rig) -> str:
+    if "future" not in rig.kept:
+        url = rig.until_case_ends.enter_context(rig.database())
+        provision({"mode": "Postgres"}, url)
+        insert(url, rig.options.scaled(10_000_000), "scheduled", due_ms=int(now_ms()) + _DAY_MS, step_ms=3000)
+        _vacuum(rig, url)
+        rig.kept["future"] = url
+    return rig.kept["future"]
+
+
+def _vacuum(rig: Rig, url: str) -> None:
+    """Or autovacuum would do it during another measurement."""
+    with connect(url) as connection:
+        connection.execute("VACUUM (ANALYZE) messages")
+    rig.settle()
+
+
+def future(rig: Rig, subject: str, repeat: int) -> Measured:
+    loaded, seconds = _future_database(rig), rig.options.seconds(3)
+    for name, database in (("plain", None), ("loaded", loaded)):
+        with DelayqTrial(rig, subject, Consumer(), database=database) as trial:
+            label, worker, count = f"lateness {name}", workloads.start_worker(trial), round(300 * seconds)
+            yield label, workloads.lateness(trial, worker, label, count=count, seconds=seconds, seed=repeat)
+        with DelayqTrial(rig, subject, batched(rig), database=database) as trial:
+            yield f"drain {name}", workloads.drain(trial, rig.options.scaled(BATCHED_COUNT), f"drain {name}")
+    _vacuum(rig, loaded)
+
+
+def _seconds_to_load(trial: DelayqTrial, count: int) -> float:
+    trial.sql("CREATE TABLE rehearsal (LIKE messages INCLUDING ALL)")
+    start = time.monotonic()
+    insert(trial.database, count // 10, "scheduled", table="rehearsal")
+    trial.rig.settle()
+    seconds = time.monotonic() - start
+    trial.sql("DROP TABLE rehearsal")
+    return seconds * 10
+
+
+def burst(rig: Rig, subject: str, repeat: int) -> Measured:
+    with DelayqTrial(rig, subject, batched(rig)) as trial:
+        yield "plain", workloads.drain(trial, rig.options.scaled(BATCHED_COUNT), "plain")
+    count = rig.options.scaled(1_000_000)
+    total = count + len(_URGENT_AT_MS)
+    with DelayqTrial(rig, subject, batched(rig)) as trial:
+        worker = workloads.start_worker(trial)
+        worker.ask("expect", count=total)
+        instant = round((_seconds_to_load(trial, count) * 1.3 + 2) * 1000 + now_ms())
+        insert(trial.database, count, "scheduled", due_ms=instant)
+        urgent = [instant + round(offset * rig.options.scale) for offset in _URGENT_AT_MS]
+        trial.producer().ask("schedule", dues=urgent, first=count, priority=100)
+        trial.settle()
+        if now_ms() > instant:
+            raise BenchError("the messages fell due before they were all loaded: the machine is too busy")
+        time.sleep(max(0, instant - now_ms() - 300) / 1000)
+        with trial.measuring("burst") as meter:
+            result = workloads.finish(trial, worker, 60 + count / 2000)
+            seconds = (now_ms() - instant) / 1000
+            figures = {"per_s": total / seconds, "urgent_late_ms": max(result["late_ms"]), "count": total}
+            figures |= {"seconds": seconds, "duplicates": result["duplicates"]} | meter.read(total)
+        yield "burst", figures | {"peak_rss_mib": memory_mib(trial.roles["sidecar"][0], "VmHWM")}
+
+
+def snapshot(rig: Rig, subject: str, repeat: int) -> Measured:
+    with DelayqTrial(rig, subject, batched(rig)) as trial, connect(trial.database) as holder:
+        holder.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        holder.execute("SELECT FROM settings")
+        figures = workloads.drain(trial, rig.options.scaled(500_000, least=10 * rig.options.batch_size), "")
+        yield "", {"last_over_first": figures["last_tenth_per_s"] / figures["first_tenth_per_s"]} | figures
+
+
+def growth(sizes: Sequence[float]) -> float:
+    """The peak of the last third over that of the middle third. Peaks, since vacuum makes a sawtooth."""
+    third = len(sizes) // 3
+    return max(sizes[-third:]) / max(sizes[-2 * third : -third])
+
+
+def _sizes_mib(trial: DelayqTrial) -> dict[str, float]:
+    tables = "FROM pg_class WHERE relkind = 'r' AND relnamespace = current_schema()::regnamespace"
+    sizes = {
+        "table": trial.sql(f"SELECT sum(pg_table_size(oid))::bigint {tables}")[0] / 2**20,
+        "index": trial.sql(f"SELECT sum(pg_indexes_size(oid))::bigint {tables}")[0] / 2**20,
+        **{role: memory_mib(trial.roles[role][0]) for role in ("sidecar", "scheduler")},
+    }
+    return sizes | ({"redis": trial.rig.keys.info("memory")["used_memory"] / 2**20} if trial.hybrid else {})
+
+
+def steady(rig: Rig, subject: str, repeat: int) -> Measured:
+    """A thousand messages a second, each delayed by up to five seconds and delivered in a POST of its own."""
+    seconds = rig.options.scaled(600, least=3)
+    with DelayqTrial(rig, subject, Consumer(rig.options.concurrency)) as trial:
+        worker, producer = workloads.start_worker(trial), trial.producer()
+        worker.ask("expect", count=seconds * 1000)
+        with trial.measuring("") as meter:
+            producer.tell("trickle", batches=seconds * 50, batch=20, interval=0.02, longest_delay_ms=5000)
+            samples = []
+            for _ in range(60):
+                time.sleep(seconds / 60)
+                samples.append(_sizes_mib(trial))
+            producer.answer()
+            result = workloads.finish(trial, worker, 60)
+            usage = meter.read(seconds * 1000)
+        series = {name: [round(sample[name], 2) for sample in samples] for name in samples[0]}
+        figures = {f"{name}_growth": growth(sizes) for name, sizes in series.items()}
+        figures |= {f"{name}_mib": sizes[-1] for name, sizes in series.items()}
+        figures |= {"p99_ms": workloads.percentile(result["late_ms"], 99), "duplicates": result["duplicates"]}
+        del usage["store_cpu_ms_per_1k"]  # The other mode is on the same server.
+        yield "", figures | usage | {"series_mib": series}
+
+
+def idle(rig: Rig, subject: str, repeat: int) -> Measured:
+    """Starting the sidecars takes longer than watching them, so the repeats are windows on one fleet."""
+    consumer = Consumer(sidecars=rig.options.scaled(50, least=2))
+    calls = "SELECT coalesce(sum(calls), 0)::bigint FROM pg_stat_statements WHERE toplevel"
+    with rig.database(track="top") as database, DelayqTrial(rig, subject, consumer, database=database) as trial:
+        workloads.start_worker(trial)
+        pids = trial.roles["sidecar"]
+        time.sleep(rig.options.seconds(3))
+        for _ in range(rig.options.repeats):
+            with trial.measuring(""):
+                rig.admin.execute("SELECT pg_stat_statements_reset()")
+                start, before = time.monotonic(), list(map(cpu_seconds, pids))
+                time.sleep(max(2, rig.options.seconds(10)))
+                used = [cpu_seconds(pid) - earlier for pid, earlier in zip(pids, before, strict=True)]
+                seconds, statements = time.monotonic() - start, rig.admin.execute(calls).fetchall()[0][0]
+            figures = {"statements_per_s": statements / seconds, "busiest_core_percent": 100 * max(used) / seconds}
+            connections = trial.sql("SELECT count(*) - 1 FROM pg_stat_activity WHERE datname = current_database()")[0]
+            yield "", figures | {"sidecars": len(pids), "connections": connections}

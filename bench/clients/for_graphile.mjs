@@ -1,0 +1,30 @@
+import { Logger, makeWorkerUtils, run, runMigrations } from "graphile-worker";
+import pg from "pg";
+import { main } from "./driver.mjs";
+
+const logger = new Logger(() => (level, text) => {
+  if (level === "error") console.error(text);
+});
+
+async function openPool(connectionString, max) {
+  const pool = new pg.Pool({ connectionString, max, idleTimeoutMillis: 0 });
+  pool.on("error", console.error).on("connect", (client) => client.on("error", console.error));
+  for (const client of await Promise.all(Array.from({ length: max }, () => pool.connect()))) client.release();
+  return pool;
+}
+
+await main({
+  install: (connectionString) => runMigrations({ connectionString, logger }),
+
+  async producer(url, connections) {
+    const utils = await makeWorkerUtils({ pgPool: await openPool(url, connections), logger });
+    const spec = (m) => ({ identifier: "bench", payload: m, runAt: m.due ? new Date(m.due) : undefined });
+    return { send: (m) => utils.addJob("bench", m), sendBatch: (ms) => utils.addJobs(ms.map(spec)) };
+  },
+
+  async worker(url, { maxPoolSize, ...worker }, handle) {
+    const pgPool = await openPool(url, maxPoolSize);
+    const taskList = { bench: async (payload) => handle(payload) };
+    return () => run({ pgPool, logger, noHandleSignals: true, parsedCronItems: [], taskList, preset: { worker } });
+  },
+});

@@ -1,0 +1,76 @@
+"""Keep-alive HTTP on httptools. The app shares the cores with all that it measures, so it must cost little."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import httptools
+
+_NO_CONTENT = b"HTTP/1.1 204 No Content\r\n\r\n"
+
+
+class _Peer(asyncio.Protocol):
+    def __init__(self, parser: Any) -> None:
+        self._chunks: list[bytes] = []
+        self.on_body = self._chunks.append
+        self._parser = parser(self)
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.feed_data(data)
+
+    def _take_body(self) -> bytes:
+        body = b"".join(self._chunks)
+        self._chunks.clear()
+        return body
+
+
+class Endpoint(_Peer):
+    """Answers each request with 204, after as many seconds as `receive(body)` returns."""
+
+    def __init__(self, receive: Callable[[bytes], float]) -> None:
+        super().__init__(httptools.HttpRequestParser)
+        self._receive = receive
+
+    def on_message_complete(self) -> None:
+        if seconds := self._receive(self._take_body()):
+            asyncio.get_running_loop().call_later(seconds, self._transport.write, _NO_CONTENT)
+        else:
+            self._transport.write(_NO_CONTENT)
+
+
+class Connection(_Peer):
+    """POSTs JSON to paths below a URL, one request at a time."""
+
+    def __init__(self, root: str) -> None:
+        super().__init__(httptools.HttpResponseParser)
+        self._head = b"POST %b%%b HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n" % root.encode()
+        self._head += b"Content-Length: %d\r\n\r\n%b"
+        self._loop = asyncio.get_running_loop()
+        self._answer: asyncio.Future[bytes] | None = None
+
+    @classmethod
+    async def open(cls, url: str) -> Self:
+        parts = urlsplit(url)
+        loop = asyncio.get_running_loop()
+        return (await loop.create_connection(lambda: cls(parts.path), "127.0.0.1", parts.port or 80))[1]
+
+    def post(self, path: bytes, body: bytes) -> asyncio.Future[bytes]:
+        self._answer = self._loop.create_future()
+        self._transport.write(self._head % (path, len(body), body))
+        return self._answer
+
+    def on_message_complete(self) -> None:
+        assert self._answer
+        body, status = self._take_body(), self._parser.get_status_code()
+        if status < 300:
+            self._answer.set_result(body)
+        else:
+            self._answer.set_exception(RuntimeError(f"the sidecar answered {status}: {body[:300]!r}"))
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if self._answer and not self._answer.done():
+            self._answer.set_exception(error or ConnectionError("the sidecar closed the connection"))

@@ -1,0 +1,52 @@
+"""The comparison as a picture."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from bench.report import shown
+from bench.results import Row, values
+from bench.targets import NAMES
+
+_COLOURS = {"delayq-postgres": "#1f5fa8", "delayq-hybrid": "#5aa0e0"}
+_LABELS = {"delayq-postgres": "delayq Postgres", "delayq-hybrid": "delayq Hybrid"}
+_PANELS = (
+    ("Drain (messages/s, more is better)", "drain", ("push", "pull", "single", ""), "per_s"),
+    ("Single enqueues (messages/s)", "enqueue-single", ("",), "per_s"),
+    ("Batched enqueues (messages/s)", "enqueue-batch", ("",), "per_s"),
+    ("Lateness p99 at 300/s (ms, less is better)", "lateness", ("300/s",), "p99_ms"),
+    ("Lateness p99 at 3/s (ms)", "lateness", ("3/s",), "p99_ms"),
+    ("Idle memory (MiB)", "memory", ("empty",), "rss_mib"),
+)
+_WAYS = {"push": ", batched push", "pull": ", batched pull", "single": ", one POST each"}
+
+
+def draw(rows: Sequence[Row], path: Path) -> None:
+    figure = Figure(figsize=(13, 6.5), layout="constrained")
+    figure.supxlabel("Medians, with the range of the repeats. fsync on, 256-byte bodies.", fontsize=9)
+    for index, (title, *what) in enumerate(_PANELS, 1):
+        axes = figure.add_subplot(2, 3, index)
+        axes.set_title(title, fontsize=10)
+        _panel(axes, rows, *what)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=110, metadata={"Software": None})
+
+
+def _panel(axes: Axes, rows: Sequence[Row], case: str, variants: Sequence[str], field: str) -> None:
+    for variant in variants:
+        for subject, name in NAMES.items():
+            if found := values(rows, case, subject, variant, field):
+                label, value = _LABELS.get(subject, name) + _WAYS.get(variant, ""), median(found)
+                spread = [[value - min(found)], [max(found) - value]]
+                colour = _COLOURS.get(subject, "#a9afb6")
+                bars = axes.barh([label], [value], xerr=spread, color=colour, error_kw={"linewidth": 0.8})
+                axes.bar_label(bars, [shown(value)], padding=3, fontsize=8)
+    axes.invert_yaxis()
+    axes.margins(x=0.22)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.tick_params(labelsize=8)
+    axes.spines[["top", "right"]].set_visible(False)

@@ -1,0 +1,133 @@
+"""The options of a run, and the servers that all its subjects share."""
+
+import itertools
+import os
+import platform
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from json import loads
+from pathlib import Path
+from shutil import which
+from typing import Any
+
+import psutil
+import psycopg
+import redis
+
+from bench.client import FOLDER, BenchError
+from delayq_cli.servers import PostgresServer, RedisServer
+from delayq_cli.servers.programs import Program, locate, major_version
+
+POSTGRES_SETTINGS = {
+    "fsync": "on",
+    "synchronous_commit": "on",
+    "shared_buffers": "512MB",
+    "max_wal_size": "4GB",
+    "max_connections": 400,
+    # Loaded, but off except in the databases that ask for it.
+    "shared_preload_libraries": "pg_stat_statements",
+    "pg_stat_statements.track": "none",
+    "compute_query_id": "off",
+}
+REDIS_SETTINGS = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+_NODE = Program("Node.js 20 or later", ("node",), "nodejs", suits=lambda path: major_version(path) >= 20)
+
+
+@dataclass(frozen=True)
+class Options:
+    scale: float
+    repeats: int
+    batch_size: int
+    batch_concurrency: int
+    concurrency: int
+    peer_pool: int
+    pgmq_loops: int
+    variants: tuple[str, ...]
+    profile: Path | None
+
+    def scaled(self, count: int, least: int = 100) -> int:
+        return max(least, round(count * self.scale))
+
+    def seconds(self, full: float) -> float:
+        return max(0.5, full * self.scale)
+
+
+def wait_until(done: Callable[[], object], what: str, seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds
+    while not done():
+        if time.monotonic() > deadline:
+            raise BenchError(f"waited {seconds:g} s in vain for {what}")
+        time.sleep(0.01)
+
+
+class Rig:
+    def __init__(self, stack: ExitStack, options: Options, postgres_version: int) -> None:
+        self.options = options
+        self.postgres = stack.enter_context(PostgresServer(settings=POSTGRES_SETTINGS, version=postgres_version))
+        self.redis = stack.enter_context(RedisServer(settings=REDIS_SETTINGS))
+        self.admin = stack.enter_context(psycopg.connect(self.postgres.url, autocommit=True))
+        self.admin.execute("CREATE EXTENSION pg_stat_statements")
+        self.keys: Any = stack.enter_context(redis.Redis.from_url(self.redis.url, socket_timeout=60))
+        self.case = ""
+        self.until_case_ends = stack.enter_context(ExitStack())
+        self.kept: dict[str, str] = {}  # The URLs of databases that last as long as the case.
+        self._numbers = itertools.count(1)
+
+    @contextmanager
+    def database(self, track: str | None = None) -> Iterator[str]:
+        """The URL of an empty database. `track` is for pg_stat_statements."""
+        name = f"bench_{next(self._numbers)}"
+        self.admin.execute(f"CREATE DATABASE {name}")
+        try:
+            if track := "all" if self.options.profile else track:
+                self.admin.execute(f"ALTER DATABASE {name} SET compute_query_id = on")
+                self.admin.execute(f"ALTER DATABASE {name} SET pg_stat_statements.track = '{track}'")
+            yield f"{self.postgres.url.rpartition('/')[0]}/{name}"
+        finally:
+            self.admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+    def reset_redis(self, hz: int = 10) -> None:
+        self.keys.flushall()
+        self.keys.config_set("hz", hz)
+
+    def settle(self) -> None:
+        """Finish the disk work that loading has left, so that it falls in nobody's measurement."""
+        self.admin.execute("CHECKPOINT")
+        wait_until(lambda: not self.keys.info("persistence")["aof_rewrite_in_progress"], "Redis to rewrite its log")
+
+    @cached_property
+    def node(self) -> str:
+        """Node's path, once the locked packages are installed."""
+        node = locate(_NODE)
+        lock, installed = FOLDER / "package-lock.json", FOLDER / "node_modules/.package-lock.json"
+        if not installed.exists() or installed.stat().st_mtime < lock.stat().st_mtime:
+            path = os.pathsep.join([str(node.parent), *os.get_exec_path()])
+            if not (npm := which("npm", path=path)):
+                raise BenchError("npm was not found: install it, or leave the Node peers out with --subject")
+            command = [npm, "ci", "--ignore-scripts", "--no-audit", "--no-fund"]
+            if subprocess.run(command, cwd=FOLDER, env=os.environ | {"PATH": path}).returncode:
+                raise BenchError("`npm ci` failed; its error is above")
+        return str(node)
+
+    def describe(self) -> dict[str, str]:
+        names = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
+        processor = names[0].partition(":")[2].strip() if names else platform.machine()
+        memory = psutil.virtual_memory().total / 2**30
+        packages = loads((FOLDER / "package.json").read_text())["dependencies"]
+        versions = {
+            "Postgres": self.admin.info.parameter_status("server_version"),
+            "Redis": self.keys.info()["redis_version"],
+            "Python": platform.python_version(),
+            **{name: version(name) for name in ("delayq", "PgQueuer", "pgmq")},
+            "graphile-worker": packages["graphile-worker"],
+            "BullMQ": packages["bullmq"],
+        }
+        return {
+            "hardware": f"{len(os.sched_getaffinity(0))} cores of {processor}, {memory:.0f} GiB of memory, Linux",
+            "software": ", ".join(f"{name} {number}" for name, number in versions.items()),
+        }

@@ -1,0 +1,60 @@
+"""Runs cases, and records each measurement as it comes."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+
+import psycopg
+
+from bench import results
+from bench.cases import CASES
+from bench.report import shown
+from bench.rig import Rig
+from bench.trials import Figures
+from delayq.errors import DelayqError
+
+
+class Runner:
+    def __init__(self, rig: Rig, path: Path) -> None:
+        self._rig = rig
+        self._path = path
+        self._run = {"run": datetime.now(UTC).isoformat(timespec="seconds"), "scale": rig.options.scale}
+        self._run |= rig.describe()
+        self.rows: list[results.Row] = []
+
+    def run(self, name: str, chosen: Sequence[str]) -> None:
+        case, start = CASES[name], time.monotonic()
+        if not (subjects := [subject for subject in case.subjects if subject in chosen]):
+            return
+        self._rig.case, self._rig.kept = name, {}
+        with self._rig.until_case_ends:
+            for repeat in range(1 if case.once else self._rig.options.repeats):
+                if case.side_by_side:
+                    with ThreadPoolExecutor() as threads:
+                        list(threads.map(self._measure, subjects, [repeat] * len(subjects)))
+                    continue
+                turn = repeat % len(subjects)  # So that nobody is always first, or always after the same one.
+                for subject in subjects[turn:] + subjects[:turn]:
+                    self._measure(subject, repeat)
+        results.drop_replaced(self._path)
+        print(f"{name} took {time.monotonic() - start:.0f} s", flush=True)
+
+    def _measure(self, subject: str, repeat: int) -> None:
+        try:
+            for variant, figures in CASES[self._rig.case].measure(self._rig, subject, repeat):
+                self._record(subject, variant, figures)
+        except (DelayqError, psycopg.Error, OSError) as error:
+            self._record(subject, "", {"error": " ".join(str(error).split())})
+
+    def _record(self, subject: str, variant: str, figures: Figures) -> None:
+        row = {"case": self._rig.case, "subject": subject, "variant": variant} | figures | self._run
+        self.rows.append(row)
+        results.append(self._path, row)
+        parts = [
+            f"{name.removesuffix('_ms_per_1k')}={shown(value) if isinstance(value, float) else value}"
+            for name, value in figures.items()
+            if not isinstance(value, dict)
+        ]
+        print(f"{self._rig.case} {subject} {variant}".strip() + ":", *parts, flush=True)

@@ -1,0 +1,115 @@
+"""The targets, and whether the medians meet them."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from bench.results import Row, middle
+
+NAMES = {
+    "delayq-postgres": "delayq, Postgres mode",
+    "delayq-hybrid": "delayq, Hybrid",
+    "pgqueuer": "PgQueuer",
+    "pgmq": "pgmq",
+    "graphile-worker": "graphile-worker",
+    "bullmq": "BullMQ",
+    "bullmq-hz100": "BullMQ at hz 100",
+}
+OURS = ("delayq-postgres", "delayq-hybrid")
+_ON_POSTGRES = ("pgqueuer", "pgmq", "graphile-worker")
+_TESTS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
+
+
+@dataclass(frozen=True)
+class Target:
+    """It bounds a figure, or its ratio to the best of `peers` or to our own variant `baseline`."""
+
+    title: str
+    case: str
+    variant: str
+    field: str
+    test: Literal["at least", "at most", "under"]
+    bound: float | tuple[float | None, float]  # A pair is for Postgres mode and for Hybrid.
+    peers: tuple[str, ...] = ()
+    baseline: str | None = None
+    aim: bool = False  # Hoped for, and not required.
+
+    def bound_for(self, subject: str) -> float | None:
+        return self.bound[OURS.index(subject)] if isinstance(self.bound, tuple) else self.bound
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Literal["met", "missed", "failed", "not measured"]
+    value: float | None = None
+    against: float | None = None
+    ratio: float | None = None
+    peer: str | None = None
+
+
+def judge(target: Target, subject: str, rows: Sequence[Row]) -> Verdict:
+    involved = (subject, *target.peers)
+    if any("error" in row and row["case"] == target.case and row["subject"] in involved for row in rows):
+        return Verdict("failed")
+    value, bound = middle(rows, target.case, subject, target.variant, target.field), target.bound_for(subject)
+    if value is None or bound is None:
+        return Verdict("not measured")
+    against = ratio = peer = None
+    if target.peers:
+        variant = "" if target.case == "drain" else target.variant  # A peer drains in one way only.
+        found = {name: middle(rows, target.case, name, variant, target.field) for name in target.peers}
+        figures = [(figure, name) for name, figure in found.items() if figure is not None]
+        if len(figures) == len(found):  # One that is missing might have been the best.
+            against, peer = max(figures) if target.test == "at least" else min(figures)
+    elif target.baseline:
+        against = middle(rows, target.case, subject, target.baseline, target.field)
+    if target.peers or target.baseline:
+        if not against:
+            return Verdict("not measured", value)
+        ratio = value / against
+    met = _TESTS[target.test](value if ratio is None else ratio, bound)
+    return Verdict("met" if met else "missed", value, against, ratio, peer)
+
+
+_ALL = (*_ON_POSTGRES, "bullmq")
+_SINGLE = "Single enqueues, 64 producers"
+_FUTURE, _BURST, _BLOCKED = "Ten million stored", "A million due at once", "5,000 groups beside a blocked one"
+TARGETS = (
+    Target("Drain, batched push", "drain", "push", "per_s", "at least", 2, _ALL),
+    Target("Drain, batched pull", "drain", "pull", "per_s", "at least", 2, _ALL),
+    Target("Drain, one POST a message", "drain", "single", "per_s", "at least", 1.5, ("pgqueuer", "bullmq")),
+    Target(_SINGLE, "enqueue-single", "", "per_s", "at least", 3, _ON_POSTGRES),
+    Target(_SINGLE, "enqueue-single", "", "per_s", "at least", 1, ("bullmq",), aim=True),
+    Target("Enqueue in batches of 1,000", "enqueue-batch", "", "per_s", "at least", 1, ("pgmq",)),
+    *(
+        target
+        for rate in ("300/s", "3/s")
+        for target in (
+            Target(f"Lateness p99 at {rate}", "lateness", rate, "p99_ms", "at most", 0.2, ("pgqueuer",)),
+            Target(f"Lateness p99 at {rate}", "lateness", rate, "p99_ms", "under", 1, ("bullmq-hz100",), aim=True),
+        )
+    ),
+    Target("Sidecar memory, idle", "memory", "empty", "rss_mib", "at most", (50, 60)),
+    Target("Sidecar memory, with a backlog", "memory", "backlog", "rss_mib", "at most", (50, 60)),
+    Target(f"{_FUTURE}: drain", "future", "drain loaded", "per_s", "at least", 0.8, baseline="drain plain"),
+    Target(f"{_FUTURE}: p99", "future", "lateness loaded", "p99_ms", "at most", 1.2, baseline="lateness plain"),
+    Target(f"{_BURST}: drain", "burst", "burst", "per_s", "at least", 0.7, baseline="plain"),
+    Target(f"{_BURST}: lateness at high priority", "burst", "burst", "urgent_late_ms", "under", 1000),
+    Target("Old snapshot: last tenth over first", "snapshot", "", "last_over_first", "at least", (0.5, 0.7)),
+    Target("50 idle sidecars: statements", "idle", "", "statements_per_s", "under", 50),
+    Target("50 idle sidecars: CPU of the busiest", "idle", "", "busiest_core_percent", "under", 0.5),
+    *(
+        Target(f"Steady load: {name} growth", "steady", "", f"{name}_growth", "at most", 1.1)
+        for name in ("table", "index", "sidecar", "scheduler")
+    ),
+    Target("Steady load: Redis growth", "steady", "", "redis_growth", "at most", (None, 1.1)),
+    Target("Share used of a concurrency limit", "limits", "concurrency", "share", "at least", 0.9),
+    Target("Share used of a rate limit", "limits", "rate", "share", "at least", 0.9),
+    Target(f"{_BLOCKED}: p99", "groups", "blocked", "p99_ms", "at most", 1.2, baseline="plain"),
+    Target(f"{_BLOCKED}: store CPU", "groups", "blocked", "store_cpu_ms_per_1k", "at most", 1.2, baseline="plain"),
+    *(
+        Target(f"Unused features: {work}", "unused", f"{work} full", "per_s", "at least", 0.95, (), f"{work} stripped")
+        for work in ("drain", "enqueue")
+    ),
+)

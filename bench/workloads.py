@@ -1,0 +1,97 @@
+"""The measurements that cases are made of. Each is the same code for every subject."""
+
+import math
+import random
+import time
+from collections.abc import Sequence
+
+from bench.client import BenchError, Client
+from bench.clients.tally import now_ms
+from bench.meter import memory_mib
+from bench.rig import wait_until
+from bench.trials import Figures, Trial
+
+_UNLIMITED = 10**9
+
+
+def percentile(values: Sequence[float], percent: int) -> float:
+    """By nearest rank, so it is a value that was seen. Of fewer than 100 values, p99 is the largest."""
+    return sorted(values)[max(1, math.ceil(len(values) * percent / 100)) - 1]
+
+
+def rate_between(marks: Sequence[float], count: int, first: int, last: int) -> float:
+    """Messages a second from the end of one tenth to the end of another."""
+    return count * (last - first) / 10 / (marks[last] - marks[first])
+
+
+def finish(trial: Trial, worker: Client, seconds: float) -> Figures:
+    """Wait until the worker has seen every message, and the store shows them all acked."""
+    result = worker.ask("result", seconds=seconds)
+    if result["lost"]:
+        raise BenchError(f"{result['lost']} messages had not arrived after {seconds:g} s")
+    wait_until(trial.is_empty, "the last acks")
+    return result
+
+
+def preload(trial: Trial, count: int) -> None:
+    trial.producer().ask("enqueue", count=count, seconds=600, batch=1000, producers=1)
+    if (stored := trial.stored()) != count:
+        raise BenchError(f"{stored} of {count} messages were stored")
+    trial.settle()
+
+
+def drain(trial: Trial, count: int, label: str) -> Figures:
+    preload(trial, count)
+    worker = trial.worker()
+    worker.ask("expect", count=count)
+    with trial.measuring(label) as meter:
+        start = time.monotonic()
+        trial.release(worker)
+        result = finish(trial, worker, 60 + count / 1000)
+        seconds = time.monotonic() - start
+        figures: Figures = {"per_s": count / seconds, "count": count, "seconds": seconds} | meter.read(count)
+    if marks := result.get("marks"):
+        figures["first_message_ms"] = (marks[0] - start) * 1000
+        for name, tenths in {"first_tenth": (0, 1), "middle": (1, 9), "last_tenth": (9, 10)}.items():
+            figures[f"{name}_per_s"] = rate_between(marks, count, *tenths)
+    peak = memory_mib(trial.roles.get("sidecar", [worker.pid])[0], "VmHWM")
+    return figures | {"peak_rss_mib": peak, "duplicates": result["duplicates"]}
+
+
+def enqueue(trial: Trial, label: str, *, batch: int, producers: int) -> Figures:
+    producer = trial.producer(producers)
+    shape = {"batch": batch, "producers": producers}
+    warm_up = producer.ask("enqueue", count=batch * producers * 3, seconds=60, **shape)
+    trial.rig.settle()
+    with trial.measuring(label) as meter:
+        done = producer.ask("enqueue", count=_UNLIMITED, seconds=trial.rig.options.seconds(2), **shape)
+        usage = meter.read(done["sent"])
+    if (stored := trial.stored()) != (sent := warm_up["sent"] + done["sent"]):
+        raise BenchError(f"{stored} of {sent} messages were stored")
+    return {"per_s": done["sent"] / done["seconds"], "count": done["sent"], "seconds": done["seconds"]} | usage
+
+
+def start_worker(trial: Trial) -> Client:
+    worker = trial.worker()
+    trial.release(worker)
+    return worker
+
+
+def lateness(
+    trial: Trial, worker: Client, label: str, *, count: int, seconds: float, seed: int, **options: object
+) -> Figures:
+    """Messages fall due at random over `seconds`, and are all stored before the first does."""
+    chance = random.Random(seed)
+    offsets = [chance.randrange(round(seconds * 1000)) for _ in range(count)]
+    worker.ask("expect", count=count)
+    producer = trial.producer()
+    first = round(now_ms()) + 600 + min(count, 1500) * 2 // 3
+    producer.ask("schedule", dues=[first + offset for offset in offsets], **options)
+    if now_ms() > first + min(offsets):
+        raise BenchError("messages fell due while others were still being sent: the machine is too busy")
+    with trial.measuring(label) as meter:
+        result = finish(trial, worker, seconds + 60)
+        usage = meter.read(count)
+    late = result["late_ms"]
+    spread = {"p99_ms": percentile(late, 99), "p50_ms": percentile(late, 50), "min_ms": min(late), "max_ms": max(late)}
+    return spread | {"count": count, "duplicates": result["duplicates"]} | usage
