@@ -94,10 +94,10 @@ class Builder:
         try:
             self._add_body(message, layout, cells)
         except BadValueError as error:
-            position = layout.body
-            if position is None and layout.fields:
-                position = max((at for _, at in layout.fields), key=lambda at: len(cells[at]))
-            faults.append(Fault(line, str(error), None if position is None else layout.names[position]))
+            blamed = layout.body
+            if blamed is None and layout.fields:
+                blamed = max((at for _, at in layout.fields), key=lambda at: len(cells[at]))
+            faults.append(Fault(line, str(error), None if blamed is None else layout.names[blamed]))
         return faults or Row(line, layout, message)
 
     def _text(self, cell: str) -> str:

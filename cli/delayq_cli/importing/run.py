@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
 
@@ -52,7 +53,7 @@ def import_file(
     # Connecting comes first, so that a mistyped queue does not cost the wait for a long check.
     with _open(path) as file, target.connect() as connection:
         stamp = _stamp(file)
-        digest = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
+        digest = hashlib.file_digest(file, "sha256")
         digest.update(repr(options).encode())
         destination = f"{connection.name} at {connection.place}"
         with open_bookmark(path, destination, digest.hexdigest(), restart=restart) as bookmark:
@@ -79,7 +80,7 @@ def _say(line: str) -> None:
     click.echo(safe(line), err=True)
 
 
-def _open(path: Path) -> BinaryIO:
+def _open(path: Path) -> BufferedReader:
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise DelayqError(f"{path} is not a regular file; it is read twice, so save a pipe's output first")
