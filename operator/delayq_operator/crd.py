@@ -13,7 +13,7 @@ from delayq_operator.status import Status
 
 Schema = dict[str, Any]
 
-# The grammar of delayq.times, again in RE2. tests/e2e/test_crd.py holds the two together.
+# The grammar of delayq.times, again in RE2. tests/operator/test_crd.py holds the two together.
 _NUMBER = "[0-9]{1,15}([.][0-9]{1,9})?"
 _ISO_NUMBER = "[0-9]{1,15}([.,][0-9]{1,9})?"
 _SHORT = "".join(f"({_NUMBER}{unit})?" for unit in ("w", "d", "h", "m", "s", "ms"))

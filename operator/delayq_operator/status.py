@@ -71,7 +71,9 @@ STARTING = "SchedulerStarting"
 
 
 def read_status(resource: dict[str, Any]) -> Status:
-    return msgspec.convert(resource.get("status") or {}, Status)
+    """The CRD admits nulls, which a restore or an edit may leave. They must not fail every pass, and the deletion."""
+    fields = {key: value for key, value in (resource.get("status") or {}).items() if value is not None}
+    return msgspec.convert(fields, Status)
 
 
 def timestamp(moment: datetime) -> str:

@@ -10,7 +10,16 @@ from delayq.spec import Scheduler
 from delayq_operator import generate, manifests
 from delayq_operator.passwords import Passwords, next_rotation
 from delayq_operator.settings import parse_settings
-from delayq_operator.status import Problem, Rotation, Status, conditions, events, scheduler_problem, status_patch
+from delayq_operator.status import (
+    Problem,
+    Rotation,
+    Status,
+    conditions,
+    events,
+    read_status,
+    scheduler_problem,
+    status_patch,
+)
 from tests.support.processes import ROOT
 
 NAME = QueueName("shop", "reminders")
@@ -84,6 +93,10 @@ def test_a_message_from_a_tenants_server_is_cut_and_cannot_steer_a_terminal():
     message = judged(Status(), Problem("PostgresError", "\x1b[2J\n" + "x" * 5000)).condition("Ready").message
     assert message.isprintable()
     assert len(message) == 1000
+
+
+def test_a_null_in_the_status_is_read_as_absent():
+    assert read_status({"status": {"conditions": None, "estimated": None, "dead": 0}}) == Status(dead=0)
 
 
 def test_a_patch_clears_what_is_gone_at_any_depth():

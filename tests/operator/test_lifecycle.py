@@ -5,7 +5,7 @@ import pytest
 from redis import AuthenticationError, Redis
 
 from delayq.redis.keys import keys_of
-from delayq_operator.kube import EVENT, QUEUE, SECRET
+from delayq_operator.kube import EVENT, QUEUE, SECRET, Kind
 from delayq_operator.passwords import ROTATE
 from tests.operator.install import make_database, sql
 from tests.support.proxy import Proxy
@@ -104,6 +104,18 @@ def test_delete_with_the_secret_gone_or_the_database_dead(start_install, postgre
         assert queue.name.schema in reports
         assert queue.name.schema in install.process.output()
     assert install.metric("delayq_operator_abandoned_total") == 2
+
+
+def test_delete_goes_through_when_a_watched_namespace_has_lost_its_roles(start_install, postgres):
+    """The deletion of a namespace takes them along with everything else."""
+    install = start_install()
+    queue = install.queue(postgres=install.secret(uri=postgres.url), deletionPolicy="Delete").ready()
+    bindings = Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")
+    for binding in install.api.list(bindings, install.namespace):
+        install.api.delete(bindings, install.namespace, binding["metadata"]["name"])
+    eventually(lambda: "is forbidden" in install.process.output())
+    queue.delete()
+    assert not has_schema(postgres.url, queue)
 
 
 def test_a_changed_database_is_refused_and_never_reaches_the_secret(start_install, postgres):

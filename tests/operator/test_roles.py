@@ -7,6 +7,7 @@ import asyncpg
 import pytest
 from redis.asyncio import Redis
 
+from delayq.errors import UnavailableError
 from delayq.names import QueueName
 from delayq.postgres.provision import provision
 from delayq.postgres.roles import drop_role, ensure_role, role_name
@@ -45,6 +46,23 @@ async def test_a_role_from_creation_to_removal_without_a_superuser(start_postgre
     assert not await drop_role(admin, role)
     assert not await admin.fetch("SELECT 1 FROM pg_stat_activity WHERE pid = $1", tenant.get_server_pid())
     tenant.terminate()
+    await admin.close()
+
+
+@pytest.mark.parametrize("place", ["SCHEMA public", "DATABASE {}"])
+async def test_no_role_is_issued_where_every_role_may_create_objects(postgres, place):
+    url, name = make_database(postgres), QueueName(fresh_namespace(), "jobs")
+    admin = await asyncpg.connect(url)
+    place = place.format(await admin.fetchval("SELECT current_database()"))
+    await provision(admin, name, QueueSpec(), "Postgres")
+    await admin.execute(f"GRANT CREATE ON {place} TO PUBLIC")
+    fix = f"REVOKE CREATE ON {place} FROM PUBLIC"
+
+    with pytest.raises(UnavailableError, match=fix):
+        await ensure_role(admin, name, name.schema, "password")
+    assert not await admin.fetch("SELECT 1 FROM pg_roles WHERE rolname = $1", name.schema)
+    await admin.execute(fix)
+    assert await ensure_role(admin, name, name.schema, "password")
     await admin.close()
 
 

@@ -30,6 +30,9 @@ subjects:
 - apiGroups: [delayq.dev]
   resources: [delayedqueues]
   verbs: [get, list, watch, patch]
+{{- end }}
+
+{{- define "delayq.rules.children" }}
 - apiGroups: [delayq.dev]
   resources: [delayedqueues/status]
   verbs: [patch]
@@ -75,8 +78,10 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "delayq.metadata" $this | nindent 2 }}
+{{- /* Always cluster-wide: a namespace that is deleted loses its Roles while a queue's finalizer still holds it. */}}
+{{- include "delayq.grant" (dict "root" $ "name" "queues" "namespace" "") }}
 {{- range .Values.watchNamespaces | default (list "") }}
-{{- include "delayq.grant" (dict "root" $ "name" "queues" "namespace" .) }}
+{{- include "delayq.grant" (dict "root" $ "name" "children" "namespace" .) }}
 {{- end }}
 {{- include "delayq.grant" (dict "root" $ "name" "home" "namespace" .Release.Namespace) }}
 {{- if not .Values.webhook.certManager.enabled }}

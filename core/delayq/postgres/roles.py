@@ -30,6 +30,16 @@ FROM pg_catalog.pg_roles r, pg_catalog.pg_namespace n
 WHERE r.rolname = $1 AND n.nspname = $2
 """
 
+# What every role may do, a queue's role may do. A function that it put on the search path could stand in for a built-in
+# one, and run as the provisioner or as another queue. Databases that date from before Postgres 15 allow that.
+_OPEN_TO_ALL = """
+SELECT 'SCHEMA public' FROM pg_catalog.pg_namespace
+WHERE nspname = 'public' AND pg_catalog.has_schema_privilege('public', oid, 'CREATE')
+UNION ALL
+SELECT pg_catalog.format('DATABASE %I', pg_catalog.current_database())
+WHERE pg_catalog.has_database_privilege('public', pg_catalog.current_database(), 'CREATE')
+"""
+
 # The default privileges cover a table from the moment that a migration commits it, while old sidecars run.
 _GRANT = """
 GRANT USAGE ON SCHEMA {schema} TO {role};
@@ -57,6 +67,12 @@ async def ensure_role(
 
     Only a superuser can read a password back, so the role's comment records which one was set. It must be random.
     """
+    if place := await connection.fetchval(_OPEN_TO_ALL):
+        raise UnavailableError(
+            "PrivilegeTooWide",
+            "Every role may create objects in this database, so a queue's role would not be confined to its queue; "
+            f"run REVOKE CREATE ON {place} FROM PUBLIC there, or give the queue a spec.postgres.secretRef of its own",
+        )
     note = f"delayq queue {name}, password {hashlib.sha256(password.encode()).hexdigest()[:12]}"
     found = await connection.fetchrow(_INSPECT, role, name.schema)
     statements = []

@@ -32,9 +32,20 @@ def check_pod(settings: Mapping[str, str], spec: Object, namespace: str) -> Side
     for volume in spec.get("volumes") or ():
         if volume.get("name") in VOLUMES:
             raise InvalidError("spec.volumes", f"the sidecar takes the name {volume['name']!r}; rename that volume")
+    _check_token(spec)
     _check_port(PREFIX + "port", config.port, config, spec)
     _check_port(PREFIX + "health-port", config.health_port, config, spec)
     return config
+
+
+def _check_token(spec: Object) -> None:
+    """The sidecar gets a copy of the entry. If that came to another value, the app would refuse every delivery."""
+    for container in pod.all_containers(spec):
+        if "$(" in pod.env_of(container).get("DELAYQ_TOKEN", {}).get("value", "").replace("$$", ""):
+            raise InvalidError(
+                "DELAYQ_TOKEN",
+                "refers to another variable, which the sidecar does not have; set it with valueFrom, or remove it",
+            )
 
 
 def _check_port(annotation: str, port: int, config: SidecarConfig, spec: Object) -> None:
