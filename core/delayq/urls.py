@@ -74,6 +74,7 @@ def split(field: str, text: str, example: str) -> Url:
         raise InvalidError(field, f"has an @ after the host; {_ENCODE}")
     login, _, hosts = shape["authority"].rpartition("@")
     user, colon, password = login.partition(":")
+    _refuse_stray_password(field, user, path, query)
     return Url(
         scheme=shape["scheme"].lower(),
         user=_decode(field, user) or None,
@@ -116,6 +117,13 @@ def certificates(field: str, text: str) -> str:
 def printable(text: str, limit: int = 200) -> str:
     """A server's words, made fit for one line of a log or a condition."""
     return "".join(character if character.isprintable() else " " for character in text[:limit]).strip(" .")
+
+
+def _refuse_stray_password(field: str, user: str, path: str, query: str) -> None:
+    """A wrong separator makes the password part of a user, a database or a file's name, and errors quote those."""
+    values = (pair.partition("=")[2] for pair in query.split("&"))
+    if any("password=" in part.lower() for part in (user, path, *values)):
+        raise InvalidError(field, "has password= inside another part; put ? before the parameters, and & between them")
 
 
 def _hosts(field: str, text: str) -> tuple[Host, ...]:

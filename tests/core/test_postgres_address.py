@@ -46,6 +46,9 @@ def test_reads_the_usual_spellings(url, expected):
         ("", None, "prefer"),
         ("", CA, "verify-full"),
         ("ssl=true", None, "require"),
+        ("ssl=true&sslmode=prefer", None, "require"),
+        ("ssl=true&sslmode=verify-full", None, "verify-full"),
+        ("ssl=false", None, "disable"),
         ("sslmode=require", CA, "verify-ca"),
         ("sslmode=verify-full", None, "verify-full"),
         ("sslrootcert=system", None, "verify-full"),
@@ -72,6 +75,8 @@ def test_tls_is_as_strict_as_anything_asks(query, ca, mode):
         ("postgres://u:123/4@db/app", "percent-encode"),
         ("postgres://u:50%@db/app", "percent-encode"),
         ("postgres://u:p@db/app\npostgres://other", "line break"),
+        ("postgres://db/app&password=p", "inside another part"),
+        ("postgres://u%3Ap@db/app", "separately"),
         ("postgres://u:p@db/app?sslmod=require", "unknown parameter sslmod;"),
         ("postgres://u:p@db/app?passfile=x", "unknown parameter passfile;"),
         ("postgres://u:p@db/app?sslmode=yes", "sslmode must be one of"),
@@ -129,7 +134,17 @@ def test_with_login_keeps_the_place_and_nothing_of_the_old_login(user, password)
 @given(
     password=raw_passwords,
     form=st.sampled_from(
-        ["postgres://u:{}@db/app", "postgres://u:1{}@db", "postgres://db/app?password={}", "u:{}@db", "password={}"]
+        [
+            "postgres://u:{}@db/app",
+            "postgres://u:1{}@db",
+            "postgres://db/app?password={}",
+            "postgres://db/app&password={}",
+            "jdbc:postgresql://db/app;user=u;Password={}",
+            "postgres://db/app?user=u;password={}",
+            "postgres://db/app?sslrootcert=ca.crt?password={}",
+            "u:{}@db",
+            "password={}",
+        ]
     ),
 )
 def test_no_piece_of_a_password_is_ever_shown(password, form):

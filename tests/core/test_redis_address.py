@@ -1,12 +1,13 @@
 from urllib.parse import quote
 
 import pytest
+import redis
 from hypothesis import given
 from hypothesis import strategies as st
 
 from delayq.credentials import Endpoint
 from delayq.errors import InvalidError
-from delayq.redis.address import make_client, parse_address, with_login
+from delayq.redis.address import explain, make_client, parse_address, with_login
 from delayq.redis.url import KNOWN
 from tests.support.certificates import Authority
 from tests.support.url_strategies import SECRET, as_logged, garbled, hosts, raw_passwords, texts
@@ -50,6 +51,7 @@ def test_reads_the_usual_spellings(url, expected):
         ("redis://cache", CA, "rediss://"),
         ("rediss://cache", "ca.crt", "not a PEM certificate"),
         ("rediss://cache?ssl_cert_reqs=none", CA, "remove one"),
+        ("rediss://cache?ssl_certfile=missing.pem", None, "missing.pem.* cannot be read"),
         ("rediss://cache?ssl_cert_reqs=optional", None, "required or none"),
     ],
     ids=lambda value: "ca" if value == CA else None,
@@ -66,6 +68,11 @@ def test_a_tenant_cannot_name_a_file_or_socket(form, tmp_path):
     parse(url)
     with pytest.raises(InvalidError, match=r"file|socket"):
         parse(url, trusted=False)
+
+
+def test_a_hosts_name_is_not_taken_for_the_cause():
+    error = redis.ConnectionError("Error 111 connecting to redis.authentication.svc:6379. Connection refused.")
+    assert explain(error).reason == "RedisUnreachable"
 
 
 def test_the_sentinels_password_is_never_handed_on():
@@ -103,6 +110,8 @@ def test_with_login_keeps_the_place_and_nothing_of_the_old_login(user, password)
             "redis://{}@cache",
             "redis://cache?password={}",
             "redis+sentinel://a/main?sentinel_password={}",
+            "redis+sentinel://a/main?sentinel_username=u;sentinel_password={}",
+            "redis+sentinel://a/main&password={}",
             "cache:6380,password={},ssl=True",
         ]
     ),

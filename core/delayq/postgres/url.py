@@ -120,6 +120,9 @@ def _split(endpoint: Endpoint) -> Url:
     if url.scheme.removeprefix("jdbc:").partition("+")[0] not in ("postgres", "postgresql"):
         raise InvalidError(FIELD, "must start with postgresql:// or postgres://")
     urls.check_parameters(FIELD, url, KNOWN, IGNORED)
+    if ":" in (url.user or "") and url.password is None and "password" not in url.parameters:
+        # Most likely user:password was encoded as a whole. The server would quote it as the user's name.
+        raise InvalidError(FIELD, "has %3A in its user and no password; encode the user and the password separately")
     return url
 
 
@@ -167,7 +170,8 @@ def _ca(url: Url, endpoint: Endpoint) -> str | None:
 def _sslmode(url: Url, *, has_ca: bool) -> str:
     """Where the URL's wishes differ, the strictest wins."""
     shorthand = {"true": "require", "require": "require", "false": "disable"}
-    mode = _choice(url, "sslmode", SSL_MODES) or shorthand.get(_choice(url, "ssl", tuple(shorthand)) or "", "prefer")
+    wishes = _choice(url, "sslmode", SSL_MODES), shorthand.get(_choice(url, "ssl", tuple(shorthand)) or "")
+    mode = max(filter(None, wishes), key=SSL_MODES.index, default="prefer")
     # asyncpg has no channel binding. A fully verified certificate shuts out the same man in the middle.
     binding = _choice(url, "channel_binding", ("disable", "prefer", "require")) == "require"
     verify = binding or url.parameters.get("sslrootcert") == "system"

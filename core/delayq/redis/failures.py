@@ -8,7 +8,14 @@ from redis.asyncio.sentinel import MasterNotFoundError
 
 from delayq.errors import DelayqError, UnavailableError
 
-_LOGIN = ("authentication", "invalid username-password", "invalid password", "without any password", "wrongpass")
+_LOGIN = (  # Not "authentication" alone: the texts also hold the names of hosts and namespaces.
+    "authenticationerror",
+    "authentication required",
+    "invalid username-password",
+    "invalid password",
+    "without any password",
+    "wrongpass",
+)
 _RULES: tuple[tuple[tuple[str, ...], str, str], ...] = (  # Words in the error or its causes; the first match wins.
     (
         ("certificate verify failed", "[ssl"),

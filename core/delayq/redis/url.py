@@ -140,6 +140,9 @@ def _tls(url: Url, endpoint: Endpoint, *, trusted: bool) -> Tls:
         raise InvalidError(FIELD, "names a client certificate's file, which pods cannot read; log in with a password")
     if "ssl_keyfile" in given and "ssl_certfile" not in given:
         raise InvalidError(FIELD, "has ssl_keyfile without ssl_certfile; give both")
+    for name in "ssl_certfile", "ssl_keyfile":
+        if name in given:
+            read_file(Path(given[name]))  # The client would report a missing file as a failed connection.
     ca = endpoint.ca
     if ca is None and "ssl_ca_certs" in given:
         if not trusted:
