@@ -93,6 +93,37 @@ def test_a_cell_that_spells_a_column_name_is_data(read):
 
 
 @pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("name,status\nAnn,paid\nBo,due\nCy,paid\n", ["--delay", "1h"]),
+        ("name,tags\nAnn,a|b|c\nBo,d|e|f\nCy,g\n", ["--delay", "1h"]),
+        (",name,email\n,Ann,a@x\nvip,Bo,b@x\n,Cy,c@x\n", ["--delay", "1h"]),
+        ("name,2030\nAnn,x\nBo,y\nCy,z\n", ["--delay", "1h"]),
+        ("name\nAnn\nBo; Di\nCy\n", ["--delay", "1h"]),
+        ("name,delay,status,tier\nAnn,1h,paid,low\nBo,1h,paid,low\nCy,1h,due,priority\n", []),
+    ],
+)
+def test_rows_are_never_taken_for_a_title(read, refusal, content, options):
+    assert "and so could line 1; pass --header-line 1 or" in refusal(content, *options)
+    assert [message["body"]["name"][:2] for message in read(content, *options, "--header-line", "1")] == [
+        "An",
+        "Bo",
+        "Cy",
+    ]
+
+
+def test_a_list_of_numbers_is_not_read_as_one_column(read, refusal):
+    assert "line 1: looks like data" in refusal("Ann,5\nBo,6\n", "--delay", "1h")
+    assert read("name,2030\nAnn,5\n", "--delay", "1h", "--header-line", "1")[0]["body"] == {"name": "Ann", "2030": "5"}
+
+
+def test_a_header_line_may_be_named_below_a_wide_title(read, refusal):
+    content = "Exported by;Ann;today\n\nname;email\nBo;b@x\n"
+    assert read(content, "--delay", "1h", "--header-line", "3")[0]["body"] == {"email": "b@x", "name": "Bo"}
+    assert "there is nothing on line 2" in refusal(content, "--delay", "1h", "--header-line", "2")
+
+
+@pytest.mark.parametrize(
     ("content", "words"),
     [
         ("", "the file is empty"),

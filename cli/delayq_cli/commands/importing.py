@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 import click
 
+from delayq_cli.importing.header import HEADER_WITHIN
 from delayq_cli.importing.options import DateFormat, Options
 from delayq_cli.importing.run import dry_run, import_file
 from delayq_cli.reach import Target, queue_options
@@ -33,6 +34,7 @@ from delayq_cli.reach import Target, queue_options
 @click.option("--date-format", type=click.Choice(get_args(DateFormat)), help="How to read 03/04/2027, or a number.")
 @click.option("--time-of-day", metavar="HH:MM", help="The time for dates that have none.")
 @click.option("--encoding", metavar="NAME", help="For a file that is not in UTF-8 or UTF-16, like cp1252.")
+@click.option("--header-line", type=click.IntRange(1, HEADER_WITHIN), metavar="N", help="The line of a CSV's header.")
 @click.option("--dry-run", "dry", is_flag=True, help="Check the file and show how it is read, but send nothing.")
 @click.option("--all-faults", is_flag=True, help="List every fault, and not only the first ten of each kind.")
 @click.option("--restart", is_flag=True, help="Send the whole file, although an earlier run stopped part way.")

@@ -26,3 +26,4 @@ class Options:
     date_format: DateFormat | None = None
     time_of_day: str | None = None
     encoding: str | None = None
+    header_line: int | None = None

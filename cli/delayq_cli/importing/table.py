@@ -1,50 +1,18 @@
-"""Rows of a CSV file. The header, wherever it is, also shows which character parts the cells."""
+"""Rows of a CSV file."""
 
 import csv
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 
-from delayq.errors import DelayqError, shown
-from delayq_cli.importing.columns import Layout, header_likeness, lay_out, looks_like_data, loose
+from delayq.errors import shown
+from delayq_cli.importing.columns import Layout, lay_out, loose
 from delayq_cli.importing.faults import BadValueError, Fault
+from delayq_cli.importing.header import DELIMITERS, HEADER_WITHIN, find_header
 from delayq_cli.importing.options import Options
 from delayq_cli.importing.text import MAX_LINE, UNREADABLE, Text
 from delayq_cli.terminal import counted
 
-_DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
-_HEADER_WITHIN = 100  # Lines.
 _LONGEST_HEADER = 1 << 16
-
-
-@dataclass(frozen=True, slots=True)
-class Header:
-    line: int
-    last_line: int
-    delimiter: str
-    names: tuple[str, ...]
-
-
-def find_header(lines: list[str], options: Options) -> Header:
-    """A title above the header may hold a word that we look for, so the best line is taken, and not the first."""
-    best: tuple[tuple[int, int], Header] | None = None
-    for delimiter in _DELIMITERS:
-        for start in range(len(lines)):
-            reader = csv.reader(lines[start : start + 5], delimiter=delimiter, skipinitialspace=True)
-            names = [cell.strip() for cell in next(reader, [])]
-            while names and not names[-1]:
-                names.pop()
-            if not names:
-                continue
-            likeness = 2 * header_likeness(names, options) - any(map(looks_like_data, names))
-            score = (likeness, sum(map(bool, names)))
-            if best is None or score > best[0]:
-                best = (score, Header(start + 1, start + reader.line_num, delimiter, tuple(names)))
-    if best is None:
-        raise DelayqError("the file is empty")
-    if best[0][0] < 0:
-        raise Fault(best[1].line, "looks like data; the file needs a header row that names its columns")
-    return best[1]
 
 
 class Table:
@@ -52,7 +20,7 @@ class Table:
 
     def __init__(self, text: Text, options: Options) -> None:
         csv.field_size_limit(MAX_LINE)
-        top = [line[:_LONGEST_HEADER] for line in islice(text, _HEADER_WITHIN)]
+        top = [line[:_LONGEST_HEADER] for line in islice(text, HEADER_WITHIN)]
         self._text = text
         self._header = header = find_header(top, options)
         if any(UNREADABLE in name for name in header.names):
@@ -64,7 +32,7 @@ class Table:
         self._above = [line.strip() for line in top[: header.line - 1] if line.strip(header.delimiter + ' \t\n"')]
         self._unnamed: set[int] = set()
         self._short = self._first_short = 0
-        self.kind = f"CSV with {_DELIMITERS[header.delimiter]}"
+        self.kind = f"CSV with {DELIMITERS[header.delimiter]}"
 
     def notes(self) -> Iterator[str]:
         if self._above:
