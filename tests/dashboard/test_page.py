@@ -147,6 +147,23 @@ def test_dead_letters_are_grouped_and_redriven_by_error(page, visit, sidecar):
     expect(page.locator("#errors li")).to_have_count(1)
 
 
+def test_a_redrive_that_asked_nobody_changes_nothing(page, visit, sidecar):
+    api = sidecar.api
+    shown = kill(api, "timeout")
+    visit(sidecar)
+
+    def die_after_the_count(route):
+        api.delete(f"/messages/{shown}").expect(204)
+        answer = route.fetch()
+        kill(api, "timeout")
+        route.fulfill(response=answer)
+
+    page.route(re.compile("/redrive"), die_after_the_count, times=1)
+    button(page, "Redrive", "#errors").click()
+    expect(page.locator("#toast")).to_have_text("Redrove 0 messages.")
+    assert len(api.messages("dead")) == 1
+
+
 def test_long_lists_come_in_pages(page, visit, sidecar):
     ids = [sent["id"] for sent in sidecar.api.batch({"body": n, "delay": f"{n + 60}m"} for n in range(20))]
     visit(sidecar)

@@ -31,11 +31,13 @@ export async function cancel(message) {
 
 // `which` is {id}, {error} or {}, which means all.
 export async function redrive(which) {
-  const { redriven: count } = await ask("/redrive", { method: "POST", body: { ...which, dryRun: true } });
+  const preview = await ask("/redrive", { method: "POST", body: { ...which, dryRun: true } });
+  const count = preview.redriven;
   const subject = which.error ? `Dead letters with the error “${which.error.slice(0, 200)}”` : "Dead letters";
   const consequence = `${subject} go back into the queue with their attempts reset, and are due at once.`;
   if (count && !(await confirmed(`Redrive ${counted(count, "message")}?`, consequence, "Redrive"))) return;
-  const { redriven, skipped } = await change("/redrive", { method: "POST", body: which });
+  // With a count of 0 nobody was asked, so a message that has died since must be left alone.
+  const { redriven, skipped } = count ? await change("/redrive", { method: "POST", body: which }) : preview;
   const many = skipped >= 1000 ? " or more" : ""; // The API names no more than that.
   const left = skipped ? ` Left dead, since a live message has the same key: ${counted(skipped, "message")}${many}.` : "";
   return `Redrove ${counted(redriven, "message")}.${left}`;
