@@ -4,6 +4,7 @@ import itertools
 from collections import Counter, defaultdict
 
 CONCURRENCY = 8
+GROUP_CAP = 3  # In the limited queues. The others have strict order.
 RATE = 40  # A second.
 # How far from a fault a delivery may lie and still be blamed on it: an ack, or a claim's reply, is on its way so long.
 BLAME_SECONDS = 2.0
@@ -69,6 +70,9 @@ def over_a_limit(ledger):
             yield f"{queue} had {concurrency} leases at once"
         if rate > RATE:
             yield f"{queue} had {rate} claims within a second"
+    for queue, events in ledger.group_leases.items():
+        if (concurrency := peaks(events)[0]) > GROUP_CAP:
+            yield f"the group in {queue} had {concurrency} leases at once"
 
 
 def wrong_ticks(ledger):
@@ -146,6 +150,8 @@ def summary(ledger):
         yield "{}: at most {} of {} leases, and {} of {} claims a second".format(
             queue, *itertools.chain(*zip(peaks(events), (CONCURRENCY, RATE), strict=True))
         )
+    for queue, events in ledger.group_leases.items():
+        yield f"{queue}: its capped group peaked at {peaks(events)[0]} of {GROUP_CAP} leases"
     if lateness:
         shares = {"least": 0, "p50": 0.5, "p90": 0.9, "p99": 0.99, "most": 1}
         figures = (f"{name} {lateness[round(share * (len(lateness) - 1))]:.3f} s" for name, share in shares.items())

@@ -5,13 +5,14 @@ from contextlib import ExitStack
 
 from delayq.names import QueueName
 from delayq_cli.servers import PostgresServer, RedisServer, free_port
-from tests.chaos.audit import CONCURRENCY, RATE
+from tests.chaos.audit import CONCURRENCY, GROUP_CAP, RATE
 from tests.support.processes import Processes
 from tests.support.proxy import Proxy
 from tests.support.servers import POSTGRES_SETTINGS, Queue
 from tests.support.topologies import command
 
 LEASE_SECONDS = 4
+LIMITED_TTL_SECONDS = 86400
 SCHEDULES = [f"tick{number}" for number in range(5)]
 MAIN = ("postgres", "hybrid")
 LIMITED = ("postgres-limited", "hybrid-limited")
@@ -24,11 +25,11 @@ _COMMON = {
 # The limits are about leases and claims, which only the database sees. A claim is stamped after it was allowed, and
 # an end before it can be seen, so these stamps never show an overlap that was not there.
 _WATCH_LEASES = """
-CREATE TABLE lease_events (at timestamptz NOT NULL DEFAULT clock_timestamp(), change integer NOT NULL);
+CREATE TABLE lease_events (at timestamptz NOT NULL DEFAULT clock_timestamp(), change integer NOT NULL, group_name text);
 CREATE FUNCTION watch_leases() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
-    INSERT INTO lease_events (change) SELECT -1 WHERE OLD.lease IS NOT NULL;
-    INSERT INTO lease_events (change) SELECT 1 WHERE NEW.lease IS NOT NULL;
+    INSERT INTO lease_events (change, group_name) SELECT -1, OLD.group_name WHERE OLD.lease IS NOT NULL;
+    INSERT INTO lease_events (change, group_name) SELECT 1, NEW.group_name WHERE NEW.lease IS NOT NULL;
     RETURN NULL;
 END $$;
 CREATE TRIGGER changed AFTER UPDATE ON messages FOR EACH ROW WHEN (OLD.lease IS DISTINCT FROM NEW.lease)
@@ -94,7 +95,9 @@ class Fleet:
     def _provision(self, name):
         spec = _COMMON | {"mode": name.partition("-")[0].title()}
         if name in LIMITED:
-            spec["limits"] = {"concurrency": CONCURRENCY, "rate": {"count": RATE, "per": "1s"}}
+            rate = {"count": RATE, "per": "1s"}
+            spec["limits"] = {"concurrency": CONCURRENCY, "rate": rate, "groupConcurrency": GROUP_CAP}
+            spec["ttl"] = f"{LIMITED_TTL_SECONDS}s"
         queue = Queue(QueueName("chaos", name), spec, self.postgres.url, self.redis.url)
         if name in LIMITED:
             queue.sql(_WATCH_LEASES)

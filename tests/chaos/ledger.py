@@ -58,6 +58,7 @@ class Ledger:
     ticks: dict = field(default_factory=lambda: defaultdict(set))  # (queue, schedule, time) to the ids that came.
     expected_ticks: set = field(default_factory=set)
     leases: dict = field(default_factory=dict)  # A limited queue's (time, +1 for a claim or -1 for its end), in order.
+    group_leases: dict = field(default_factory=dict)  # The same, of that queue's one group.
     left: dict = field(default_factory=dict)  # Number to (state, dead reason, time of death) of rows left at the end.
     surprises: list[str] = field(default_factory=list)  # Answers that were wrong on their face.
     accepted: int = 0

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import asyncpg
 
 from delayq.errors import DelayqError
+from tests.chaos.fleet import LIMITED_TTL_SECONDS
 
 _DATABASE_AWAY = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError)
 
@@ -29,7 +30,11 @@ class Producers:
         await self._send(queue, "single", self._dice.randrange(2000))
 
     async def limited(self, queue):
-        await self._batch(queue, [self._ledger.open(queue, "limited", 0) for _ in range(60)], [{}] * 60)
+        """A third of them share a capped group, and one more has outlived the queue's own ttl."""
+        entries = [self._ledger.open(queue, "limited", 0) for _ in range(60)]
+        stale = self._ledger.open(queue, "ttl", -2 * LIMITED_TTL_SECONDS, ttl=LIMITED_TTL_SECONDS, forbidden="expired")
+        past = datetime.fromtimestamp(stale.due_at, UTC).isoformat()
+        await self._batch(queue, [*entries, stale], [{"group": "tenant"}] * 20 + [{}] * 40 + [{"at": past}])
 
     async def grouped(self, queue):
         entries = [self._ledger.open(queue, "group", 0, group=f"g{self._dice.randrange(30)}") for _ in range(10)]
@@ -62,6 +67,24 @@ class Producers:
             self._ledger.surprises.append(f"{action} of the live key {key} in {queue} answered {outcome}")
         elif action != "keep":
             first.forbidden = "cancelled or replaced"
+
+    async def postponed(self, queue):
+        """Send with a key, then reschedule and read by it. Only answers that beat the first due time are certain."""
+        key = f"later-{len(self._ledger.entries)}"
+        entry, _ = await self._send(queue, "postponed", 1000, key=key)
+        if entry.id is None:
+            return
+        for method, document in ("PATCH", {"delay": "3s"}), ("GET", None):
+            asked_at = time.time()
+            status, answer = await self._client.call(
+                self._producer(), queue, method, f"/keys/{key}", document, expect=(200, 404, 409)
+            )
+            if status is None or time.time() >= entry.due_at:
+                return
+            if status != 200 or answer["id"] != entry.id:
+                self._ledger.surprises.append(f"{method} of the live key {key} in {queue} answered {status}: {answer}")
+            elif method == "PATCH":
+                entry.due_at = asked_at + 3
 
     async def from_sql(self, queue):
         """A few transactions of an app's own, which commit, roll back, or cancel what they sent."""

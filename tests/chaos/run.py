@@ -66,6 +66,7 @@ async def _load(fleet, ledger, producers, options):
         rhythms = [(0.05, keep_pace)] * 2 + [
             (0.04, producers.single),
             (0.1, producers.keyed),
+            (0.3, producers.postponed),
             (0.3, producers.grouped),
             (0.3, producers.expiring),
             (0.5, producers.from_sql),
@@ -114,5 +115,6 @@ def _take_stock(fleet, ledger):
             if row["number"] is not None:
                 ledger.left[row["number"]] = (row["state"], row["dead_reason"], row["died_at"])
         if name in LIMITED:
-            rows = queue.sql("SELECT date_part('epoch', at) AS at, change FROM lease_events ORDER BY at, change")
+            rows = queue.sql("SELECT date_part('epoch', at) AS at, change, group_name FROM lease_events ORDER BY 1, 2")
             ledger.leases[name] = [(row["at"], row["change"]) for row in rows]
+            ledger.group_leases[name] = [(row["at"], row["change"]) for row in rows if row["group_name"]]

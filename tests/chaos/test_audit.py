@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.chaos.audit import CONCURRENCY, RATE, audit
+from tests.chaos.audit import CONCURRENCY, GROUP_CAP, RATE, audit
 from tests.chaos.faults import DECK, plan
 from tests.chaos.ledger import Delivery, Entry, Fault, Ledger
 
@@ -42,6 +42,8 @@ CASES = {
     "at the limit": (Ledger(leases={"jobs": [(1, 1)] * CONCURRENCY}), None),
     "too many leases": (Ledger(leases={"jobs": [(1, 1)] * (CONCURRENCY + 1)}), "over a limit"),
     "too many claims": (Ledger(leases={"jobs": [(1, 1), (1, -1)] * RATE + [(1.99, 1)]}), "over a limit"),
+    "a group at its cap": (Ledger(group_leases={"jobs": [(1, 1)] * GROUP_CAP}), None),
+    "a group over its cap": (Ledger(group_leases={"jobs": [(1, 1)] * (GROUP_CAP + 1)}), "over a limit"),
     "missed tick": (Ledger(expected_ticks={("jobs", "s", 60)}), "wrong ticks"),
     "doubled tick": (Ledger(ticks={("jobs", "s", 60): {"1", "2"}}), "wrong ticks"),
     "paused": (Ledger([sent(came(11))], pauses=[("jobs", 9, 12)]), "during a pause"),

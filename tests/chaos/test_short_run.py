@@ -29,7 +29,9 @@ def test_every_kind_of_fault_breaks_no_promise():
     assert (count("faults", result), count("accepted", result) >= 10_000) == (len(DECK), True)
     used = (
         "key",
+        "postponed",
         "group",
+        "peaked at",
         "sql",
         "ttl",
         "limited",

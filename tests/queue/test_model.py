@@ -27,6 +27,9 @@ from delayq.queue import Queue
 from delayq.times import HOUR
 
 ATTEMPTS = 3
+CONCURRENCY = 2
+RATE = 3  # An hour.
+SCHEDULE = {"name": "s", "cron": "@yearly", "priority": 1}
 KEYS = st.sampled_from([None, None, "a", "b"])
 HOURS = st.sampled_from([0, 0, 1, 2])
 PICK = st.integers(0, 1000)
@@ -61,7 +64,7 @@ class Machine(RuleBasedStateMachine):
         self.now = 0
         self.messages = {}
         self.leases = []
-        self.database.execute("DELETE FROM messages")
+        self.database.execute("DELETE FROM messages; DELETE FROM claims")
 
     # The model.
 
@@ -72,13 +75,30 @@ class Machine(RuleBasedStateMachine):
         return next((m for m in self.live() if key and m.key == key and not m.cancelled), None)
 
     def deliverable(self):
-        due = [m for m in self.live() if m.due <= self.now_due()]
-        heads = [
-            min((m for m in due if m.group == group), key=lambda m: (m.id not in self.started, m.due, m.id))
-            for group in {m.group for m in due if m.group}
-        ]
+        now = self.now_due()
+        due = [m for m in self.live() if m.due <= now]
+        due.sort(key=lambda m: (m.id not in self.started, m.due, m.id))
+        heads = [head for group in "ab" for head in [m for m in due if m.group == group][: self.cap]]
         free = [m for m in heads + [m for m in due if not m.group] if m.lease is None and m.ready <= self.now]
         return sorted(free, key=lambda m: (-m.priority, m.due, m.id))
+
+    def room(self):
+        if self.limit == "concurrency":
+            return CONCURRENCY - sum(message.lease is not None for message in self.live())
+        return RATE - self.claims_this_hour if self.limit == "rate" else 1000
+
+    def held_back(self, message):
+        if message.lease or message.ready > self.now:
+            return None
+        if self.paused:
+            return "paused"
+        if message not in self.deliverable():
+            return "group"
+        return None if self.room() else self.limit
+
+    def add(self, message_id, due_at, hours=0, priority=0, key=None, group=None, ttl=None):
+        due, ready, ttl = due_at + self.now * HOUR, self.now + hours, ttl or self.ttl
+        self.messages[message_id] = Model(message_id, due, ready, priority, key, group, ttl, ttl and ready + ttl)
 
     def now_due(self):
         return self.database.execute("SELECT ms(clock())").fetchone()[0] + self.now * HOUR
@@ -101,6 +121,11 @@ class Machine(RuleBasedStateMachine):
         message = self.messages.get(message_id)
         return lease, message if message and message.lease == token else None
 
+    def target(self, pick):
+        """A message, and its key if that names it, else its id."""
+        message = list(self.messages.values())[pick % len(self.messages)]
+        return message, message.key if self.holder_of(message.key) is message else message.id
+
     def poll(self):
         """What a running scheduler does within a second."""
         session = self.queue.session
@@ -116,21 +141,30 @@ class Machine(RuleBasedStateMachine):
 
     # The rules.
 
-    @initialize(concurrency=st.sampled_from([None, None, 2]))
-    def configure(self, concurrency):
+    @initialize(
+        limit=st.sampled_from([None, None, None, "concurrency", "rate"]),
+        cap=st.sampled_from([1, 2]),
+        ttl=st.sampled_from([None, None, 3]),
+    )
+    def configure(self, limit, cap, ttl):
         self.started = set()  # those that hold their group's place
-        self.concurrency, self.paused = concurrency, False
+        self.limit, self.cap, self.ttl, self.paused = limit, cap, ttl, False
+        self.claims_this_hour = 0
         self.apply()
 
     def apply(self):
-        self.stored.update({"limits": {"concurrency": self.concurrency}, "paused": self.paused})
+        limits = {"groupConcurrency": self.cap}
+        if self.limit:
+            limits[self.limit] = CONCURRENCY if self.limit == "concurrency" else {"count": RATE, "per": f"{wait(1)}ms"}
+        self.stored.update({"limits": limits, "ttl": self.ttl and f"{wait(self.ttl)}ms", "paused": self.paused})
         self.run(self.queue.session.refresh())
         self.run(self.queue.session.redis.probed())
 
-    @rule()
-    def pause_or_resume(self):
-        self.paused = not self.paused
-        self.apply()
+    @rule(paused=st.sampled_from([False, False, True]))
+    def pause_or_resume(self, paused):
+        if paused != self.paused:
+            self.paused = paused
+            self.apply()
 
     @rule(
         entries=st.lists(
@@ -153,25 +187,46 @@ class Machine(RuleBasedStateMachine):
             assert accepted.outcome == ("replaced" if held else "created")
             if held:
                 self.remove(held)
-            due, ready = accepted.due_at + self.now * HOUR, self.now + hours
-            self.messages[accepted.id] = Model(accepted.id, due, ready, priority, key, group, ttl, ttl and ready + ttl)
+            self.add(accepted.id, accepted.due_at, hours, priority, key, group, ttl)
 
-    @rule(key=KEYS, group=KEYS)
-    def enqueue_from_sql(self, key, group):
+    @rule(key=KEYS, group=KEYS, roll_back=st.sampled_from([False, False, True]))
+    def enqueue_from_sql(self, key, group, roll_back):
         call = "SELECT delayq.enqueue(%s, '1', key => %s, \"group\" => %s)"
-        (message_id,) = self.database.execute(call, [str(self.queue.name), key, group]).fetchone()
+        with self.database.transaction(force_rollback=roll_back):
+            (message_id,) = self.database.execute(call, [str(self.queue.name), key, group]).fetchone()
         if held := self.holder_of(key):
             assert message_id == held.id
-        else:
-            due = self.run(self.queue.read(message_id)).due_at + self.now * HOUR
-            self.messages[message_id] = Model(message_id, due, self.now, 0, key, group, None, None)
+        elif not roll_back:
+            self.add(message_id, self.run(self.queue.read(message_id)).due_at, key=key, group=group)
+
+    @rule(key=st.sampled_from("ab"), roll_back=st.booleans())
+    def cancel_from_sql(self, key, roll_back):
+        with self.database.transaction(force_rollback=roll_back):
+            found = self.database.execute("SELECT delayq.cancel(%s, key => %s)", [str(self.queue.name), key]).fetchone()
+        message = self.holder_of(key)
+        assert found == (message is not None,)
+        if message and not roll_back:
+            self.remove(message)
+
+    @rule(years_missed=st.sampled_from([0, 3]))
+    def a_tick_falls_due(self, years_missed):
+        self.database.execute("UPDATE schedules SET next_at = clock() - make_interval(%s)", [years_missed])
+        self.run(self.queue.session.refresh())
+        seen = self.queue.session.settings
+        for _ in range(2):  # The second time stands for a replica that has not heard of the first.
+            self.run(self.queue.scheduler.poll(seen))
+            self.run(self.queue.scheduler.step(seen))
+        (tick,) = self.database.execute("SELECT id, ms(due_at) FROM messages WHERE id <> ALL (%s)", [[*self.messages]])
+        self.add(*tick, priority=SCHEDULE["priority"])
+        if self.ttl and tick[1] + wait(self.ttl) + self.now * HOUR <= self.now_due():
+            self.messages[tick[0]].expires = self.now
+        self.poll()
 
     @rule(count=st.integers(1, 4))
     def claim(self, count):
         self.poll()
-        running = sum(message.lease is not None for message in self.live())
-        room = 0 if self.paused else min(count, (self.concurrency or 1000) - running)
-        expected = self.deliverable()[:room]
+        expected = [] if self.paused else self.deliverable()[: min(count, self.room())]
+        self.claims_this_hour += len(expected)
         claimed = []
         for _ in range(count):  # Stale ids in Redis may make a claim come up short.
             if len(claimed) < count:
@@ -218,10 +273,19 @@ class Machine(RuleBasedStateMachine):
                 self.run(self.queue.cancel(key))
 
     @precondition(lambda self: self.messages)
+    @rule(pick=PICK)
+    def read(self, pick):
+        self.poll()
+        if self.messages:
+            message, target = self.target(pick)
+            found = self.run(self.queue.read(target))
+            assert (found.id, found.held_back) == (message.id, None if message.dead else self.held_back(message))
+
+    @precondition(lambda self: self.messages)
     @rule(pick=PICK, hours=HOURS)
     def reschedule(self, pick, hours):
-        message = list(self.messages.values())[pick % len(self.messages)]
-        change = self.queue.reschedule(message.id, wait(hours), None, None)
+        message, target = self.target(pick)
+        change = self.queue.reschedule(target, wait(hours), None, None)
         if message.lease or message.dead:
             with pytest.raises(ConflictError):
                 self.run(change)
@@ -246,6 +310,8 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def an_hour_passes(self):
         self.now += 1
+        self.claims_this_hour = 0
+        self.database.execute(f"UPDATE claims SET claimed_at = claimed_at - span({HOUR})")
         columns = ("due_at", "scheduled_at", "visible_at", "expires_at")
         self.database.execute(f"UPDATE messages SET {', '.join(f'{c} = {c} - span({HOUR})' for c in columns)}")
         self.lose_redis(0)  # Its scores would be an hour out.
@@ -264,7 +330,7 @@ class Machine(RuleBasedStateMachine):
 
 @pytest.mark.slow
 def test_the_queue_behaves_like_the_model(make_queue, mode, redis):
-    stored = make_queue({"retry": {"maxAttempts": ATTEMPTS}})
+    stored = make_queue({"retry": {"maxAttempts": ATTEMPTS}, "schedules": [SCHEDULE]})
     with (
         asyncio.Runner() as runner,
         psycopg.connect(
