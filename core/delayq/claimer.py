@@ -109,7 +109,7 @@ class Claimer:
         elif self._session.settings and self._session.settings.limited:
             await self._respect_limits(found=bool(claimed))
         now = self._session.clock.now()
-        metrics.observe_all(self._lateness, [max(0.0, now - message.ready_at) / 1000 for message in claimed])
+        self._lateness.observe_all([(now - m.ready_at) / 1000 if m.ready_at < now else 0 for m in claimed])
         return claimed
 
     async def give_back(self, claimed: list[Claimed]) -> None:

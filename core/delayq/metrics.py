@@ -1,8 +1,8 @@
 """Every metric of a sidecar or scheduler. The label `queue` is the full name."""
 
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import Counter, Gauge
 
-_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
+from delayq.histogram import SecondsHistogram
 
 ENQUEUED = Counter("delayq_enqueued", "Messages sent through this process, by outcome.", ["queue", "outcome"])
 DELIVERIES = Counter(
@@ -13,10 +13,8 @@ DELIVERIES = Counter(
 PROMOTED = Counter("delayq_promoted", "Messages that this process found due.", ["queue"])
 EXPIRED = Counter("delayq_expired", "Leases and ttls that this process found run out.", ["queue", "kind"])
 CLAIMED = Counter("delayq_claimed", "Messages claimed, by where their ids came from.", ["queue", "source"])
-LATENESS = Histogram(
-    "delayq_lateness_seconds", "From when a message could be delivered to its claim.", ["queue"], buckets=_SECONDS
-)
-HANDLER = Histogram("delayq_handler_duration_seconds", "How long the app took to answer.", ["queue"], buckets=_SECONDS)
+LATENESS = SecondsHistogram("delayq_lateness_seconds", "From when a message could be delivered to its claim.")
+HANDLER = SecondsHistogram("delayq_handler_duration_seconds", "How long the app took to answer.")
 DEGRADED = Gauge("delayq_degraded", "1 while a Hybrid queue works without Redis in this process.", ["queue"])
 POSTGRES_UP = Gauge("delayq_postgres_up", "1 while this process reaches the queue in Postgres.", ["queue"])
 
@@ -26,8 +24,3 @@ LAG = Gauge("delayq_lag_seconds", "How long the oldest deliverable message has w
 SNAPSHOT_AGE = Gauge(
     "delayq_oldest_snapshot_age_seconds", "The age of the oldest snapshot that holds back vacuum.", ["queue"]
 )
-
-
-def observe_all(histogram: Histogram, values: list[float]) -> None:
-    for value in values:
-        histogram.observe(value)

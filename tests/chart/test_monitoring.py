@@ -11,6 +11,7 @@ from prometheus_client.metrics import MetricWrapperBase
 import delayq.metrics
 import delayq_operator.metrics
 import delayq_operator.webhook.metrics
+from delayq.histogram import SecondsHistogram
 from tests.chart.helm import EVERYTHING, find, render
 from tests.support.programs import program
 from tests.webhook.pods import injected, make_pod
@@ -20,8 +21,8 @@ LABELS = {
     family.name + suffix: {*metric._labelnames, *(["le"] if suffix == "_bucket" else [])}
     for module in (delayq.metrics, delayq_operator.metrics, delayq_operator.webhook.metrics)
     for metric in vars(module).values()
-    if isinstance(metric, MetricWrapperBase)
-    for family in metric.describe()
+    if isinstance(metric, MetricWrapperBase | SecondsHistogram)
+    for family in metric.collect()
     for suffix in _SUFFIXES[family.type]
 }
 
