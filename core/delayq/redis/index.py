@@ -1,4 +1,7 @@
-"""The two sorted sets. Every call has a deadline, and any failure is an UnavailableError."""
+"""The two sorted sets. Every call has a deadline, and any failure is an UnavailableError.
+
+Lists travel as one string each way, since the client packs and parses each value in Python.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -26,12 +29,17 @@ def _script(name: str) -> tuple[bytes, str]:
 
 
 _OFFER = _script("offer")
+_POP = _script("pop")
 _TAKE_DUE = _script("take_due")
 
 
-def _pairs(entries: Sequence[Entry]) -> list[bytes]:
+def _scored(entries: Sequence[Entry]) -> bytes:
     """Ids are padded, since Redis orders equal scores by their members' bytes."""
-    return b" ".join([b"%d %019d" % entry for entry in entries]).split()
+    return b"[%b]" % b",".join([b'"%d","%019d"' % entry for entry in entries])
+
+
+def _members(ids: Sequence[int]) -> bytes:
+    return b"[%b]" % b",".join([b'"%019d"' % message_id for message_id in ids])
 
 
 class Index:
@@ -44,23 +52,21 @@ class Index:
 
     async def probe(self) -> None:
         """A write, so that a Redis that is full or read-only does not pass."""
-        await self._evaluate(_OFFER, self._keys, [0, 0, 1], _FIRST_CALL_SECONDS)
+        await self._evaluate(_OFFER, self._keys, ["[]", "[]", "[]", 1], _FIRST_CALL_SECONDS)
 
     async def offer(self, ready: Sequence[Entry], delayed: Sequence[Entry], gone: Sequence[int], *, wake: bool) -> None:
         for start in range(0, max(len(ready), len(delayed), len(gone)), _CHUNK):
             part = slice(start, start + _CHUNK)
-            arguments = [len(ready[part]), len(delayed[part]), int(wake), *_pairs(ready[part]), *_pairs(delayed[part])]
-            await self._evaluate(_OFFER, self._keys, arguments + [b"%019d" % gone_id for gone_id in gone[part]])
+            arguments = [_scored(ready[part]), _scored(delayed[part]), _members(gone[part]), int(wake)]
+            await self._evaluate(_OFFER, self._keys, arguments)
 
     async def take_due(self, now: int, count: int) -> tuple[list[int], int | None]:
         ids, following = await self._evaluate(_TAKE_DUE, [self._keys.delayed], [now, count])
-        return list(map(int, ids)), None if following is None else int(float(following))
+        return list(map(int, ids.split())), None if following is None else int(float(following))
 
     async def pop(self, count: int) -> list[Entry]:
-        popped = await self._command(_CALL_SECONDS, "ZPOPMIN", self._keys.ready, count)
-        if popped and isinstance(popped[0], bytes):
-            popped = zip(popped[::2], popped[1::2], strict=True)
-        return [(int(float(score)), int(member)) for member, score in popped]
+        popped = (await self._evaluate(_POP, [self._keys.ready], [count])).split()
+        return [(int(float(score)), int(member)) for member, score in zip(popped[::2], popped[1::2], strict=True)]
 
     async def wait_for_ready(self) -> Entry | None:
         """Block for a moment on `ready`, and pop one id."""

@@ -5,4 +5,4 @@ local ids = redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', ARGV[1], 'LIMIT', 0, AR
 if #ids > 0 then
     redis.call('ZREMRANGEBYRANK', KEYS[1], 0, #ids - 1)
 end
-return {ids, redis.call('ZRANGE', KEYS[1], 0, 0, 'WITHSCORES')[2] or false}
+return {table.concat(ids, ' '), redis.call('ZRANGE', KEYS[1], 0, 0, 'WITHSCORES')[2] or false}
