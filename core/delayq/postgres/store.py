@@ -43,7 +43,13 @@ class Store:
 
     async def enqueue(self, messages: Sequence[NewMessage]) -> list[Moved]:
         """None of the messages may have a key."""
-        return _moved(await self._pool.call("enqueue", *_columns(messages)[:-2]))
+        ((now, ids, dues),) = await self._pool.call("enqueue", *_columns(messages)[:-2])
+        return [
+            Moved(message_id, "scheduled", message.priority, due, due)
+            if due > now
+            else Moved(message_id, "pending" if message.group is None else "parked", message.priority, due, now)
+            for message, message_id, due in zip(messages, ids, dues, strict=True)
+        ]
 
     async def enqueue_keyed(self, messages: Sequence[NewMessage]) -> list[tuple[Moved, Outcome]]:
         *columns, keys, replaces = _columns(messages)
@@ -69,7 +75,11 @@ class Store:
 
     async def ack(self, leases: Sequence[Lease], *, late: bool) -> tuple[list[str], bool]:
         """For each lease `acked`, `stale` or `busy`; and whether a group's slot was freed."""
-        (row,) = await self._pool.call("ack", *zip(*leases, strict=True), late, lane=Lane.LEASES)
+        arguments = (*zip(*leases, strict=True), late)
+        try:
+            (row,) = await self._pool.call("ack_at_once", *arguments, lane=Lane.LEASES)
+        except ContendedError:
+            (row,) = await self._pool.call("ack", *arguments, lane=Lane.LEASES)
         return _results(len(leases), "acked", row), row["o_freed_slot"]
 
     async def extend(self, leases: Sequence[Lease], visibility: int | None, *, late: bool) -> list[str]:

@@ -1,30 +1,35 @@
--- Messages with no key, in one INSERT that waits for no other transaction. Rows come back in the order given.
--- An array may be NULL where no message uses that option.
+-- Messages with no key, in one INSERT that waits for no other transaction. The results are in the order given, as
+-- arrays, which cost less than rows at both ends. An argument may be NULL where no message uses that option.
 CREATE OR REPLACE FUNCTION @schema@.enqueue(
     p_bodies bytea[], p_content_types text[], p_delays bigint[], p_ats bigint[], p_priorities smallint[],
-    p_ttls bigint[], p_groups text[], p_attributes text[], p_traceparents text[], p_tracestates text[]
-) RETURNS SETOF @schema@.moved LANGUAGE plpgsql @pinned@ AS $$
+    p_ttls bigint[], p_groups text[], p_attributes text[], p_traceparents text[], p_tracestates text[],
+    OUT o_now_ms bigint, OUT o_ids bigint[], OUT o_due_ms bigint[]
+) LANGUAGE plpgsql @pinned@ AS $$
 DECLARE
     v_now timestamptz := @schema@.clock();
     v_ttl bigint := (SELECT ttl FROM @schema@.settings WHERE only_row);
 BEGIN
-    RETURN QUERY
-    INSERT INTO @schema@.messages AS m (
-        due_at, scheduled_at, state, priority, ttl, expires_at,
-        group_name, attributes, traceparent, tracestate, content_type, body
+    WITH inserted AS (
+        INSERT INTO @schema@.messages (
+            due_at, scheduled_at, state, priority, ttl, expires_at,
+            group_name, attributes, traceparent, tracestate, content_type, body
+        )
+        SELECT due_at, greatest(due_at, v_now), @schema@.waiting_state(due_at, v_now, group_name IS NOT NULL),
+            coalesce(priority, 0), ttl, due_at + ttl,
+            group_name, attributes::jsonb, traceparent, tracestate, content_type, body
+        FROM (
+            SELECT *, coalesce(@schema@.instant(at_ms), @schema@.later(v_now, delay_ms)) AS due_at,
+                @schema@.span(coalesce(ttl_ms, v_ttl)) AS ttl
+            FROM (
+                SELECT unnest(p_bodies), unnest(p_content_types), unnest(p_delays), unnest(p_ats),
+                    unnest(p_priorities), unnest(p_ttls), unnest(p_groups), unnest(p_attributes),
+                    unnest(p_traceparents), unnest(p_tracestates)
+            ) n (body, content_type, delay_ms, at_ms, priority, ttl_ms, group_name, attributes, traceparent, tracestate)
+            OFFSET 0  -- so that due_at is computed once, and not at each use
+        ) n
+        RETURNING id, due_at
     )
-    SELECT t.due_at, greatest(t.due_at, v_now), @schema@.waiting_state(t.due_at, v_now, n.group_name IS NOT NULL),
-        coalesce(n.priority, 0), t.ttl, t.due_at + t.ttl,
-        n.group_name, n.attributes::jsonb, n.traceparent, n.tracestate, n.content_type, n.body
-    FROM (
-        SELECT unnest(p_bodies), unnest(p_content_types), unnest(p_delays), unnest(p_ats), unnest(p_priorities),
-            unnest(p_ttls), unnest(p_groups), unnest(p_attributes), unnest(p_traceparents), unnest(p_tracestates)
-    ) n (body, content_type, delay_ms, at_ms, priority, ttl_ms, group_name, attributes, traceparent, tracestate),
-    LATERAL (
-        SELECT coalesce(@schema@.instant(n.at_ms), @schema@.later(v_now, n.delay_ms)),
-            @schema@.span(coalesce(n.ttl_ms, v_ttl))
-    ) t (due_at, ttl)
-    RETURNING m.id, m.state::text, m.priority, @schema@.ms(m.due_at), @schema@.ms(m.scheduled_at);
+    SELECT @schema@.ms(v_now), array_agg(id), array_agg(@schema@.ms(due_at)) INTO o_now_ms, o_ids, o_due_ms FROM inserted;
 
     IF p_groups IS NOT NULL THEN
         PERFORM @schema@.mark_groups(p_groups);
