@@ -1,7 +1,6 @@
 """One connection to Postgres, on which every statement has a deadline."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -38,11 +37,11 @@ class Link:
     def __init__(self, connection: asyncpg.Connection) -> None:
         self._connection = connection
         self._statements: dict[str, PreparedStatement[asyncpg.Record]] = {}
+        self._ran: set[str] = set()
         self._needs_transaction = False
         self._timed_out = False
         self.pooled = False
         self.listening = False
-        self.used_at = time.monotonic()
 
     @classmethod
     async def open(cls, address: PostgresAddress, on_close: Callable[["Link"], None]) -> "Link":
@@ -86,9 +85,13 @@ class Link:
             await self._connection.execute(_SESSION)
 
     async def _fetch(self, sql: str, arguments: tuple[Any, ...]) -> list[asyncpg.Record]:
-        if self._needs_transaction:
+        # To look up a statement's types, the driver sets `jit` on the session and then sets it back. Only a
+        # transaction keeps those steps on one of a pooler's connections.
+        if self._needs_transaction or (self.pooled and sql not in self._ran):
             async with self._connection.transaction(isolation="read_committed"):
-                return await self._connection.fetch(sql, *arguments)
+                rows = await self._connection.fetch(sql, *arguments)
+            self._ran.add(sql)
+            return rows
         if self.pooled:
             return await self._connection.fetch(sql, *arguments)
         if sql not in self._statements:
@@ -114,7 +117,6 @@ class Link:
             raise
         finally:
             timer.cancel()
-            self.used_at = time.monotonic()
 
     def _time_out(self) -> None:
         self._timed_out = True

@@ -6,7 +6,7 @@ task at a time and never by a caller, who takes whichever is free first.
 
 import asyncio
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from enum import IntEnum
 from typing import Any
@@ -22,12 +22,13 @@ from delayq.postgres.scripts import for_queue
 MAX_LINKS = 3
 _WAIT_SECONDS = 4.0
 _OVERTAKEN_SECONDS = 0.5  # After this, bulk work is no longer passed over.
-_SPARE_SECONDS = 2.0  # An extra connection that is unused for this long is closed.
+_SPARE_SECONDS = 2.0  # An extra connection that has not earned its place for this long is closed.
 _CROWDED_SECONDS = 10.0  # No extra connection is opened for this long after connections were found scarce.
 _RECONNECT_SECONDS = (0.1, 1.0)  # first and longest wait
-# Two statements that merely meet now and then do not earn a connection.
+# Two statements that merely meet now and then neither earn a connection nor keep one. Counts are for one heartbeat.
 _GROW_AFTER_SECONDS = 0.1
 _GROW_AFTER_WAITS = 20
+_KEEP_AFTER_USES = 10
 
 
 class Lane(IntEnum):
@@ -49,6 +50,8 @@ class Pool:
         self._retry_at = 0.0
         self._backoff = _RECONNECT_SECONDS[0]
         self._waits = 0
+        self._uses: Counter[Link] = Counter()
+        self._earned_at: dict[Link, float] = {}
         self._statements: dict[str, str] = {}
         self.pooled = False
 
@@ -71,6 +74,7 @@ class Pool:
     ) -> list[asyncpg.Record]:
         """Run one of the queue's SQL functions, named without its schema, as a transaction of its own."""
         link = self._take() or await self._wait(lane)
+        self._uses[link] += 1
         try:
             return await link.fetch(self._statement(call, len(arguments)), arguments, seconds)
         except UnavailableError as error:
@@ -83,12 +87,16 @@ class Pool:
 
     async def tidy(self) -> None:
         """Close extra connections that are idle, or that other processes need more."""
-        self._waits = 0
+        now, uses = time.monotonic(), self._uses
+        self._waits, self._uses = 0, Counter()
+        self._earned_at = {
+            link: now if uses[link] > _KEEP_AFTER_USES else self._earned_at.get(link, now) for link in self._links
+        }
         crowded = len(self._links) > 1 and (await self.call("crowded"))[0][0]
         if crowded:
             self._retry_at = time.monotonic() + _CROWDED_SECONDS
         for link in self._links[1:]:
-            if crowded or (link not in self._busy and time.monotonic() - link.used_at > _SPARE_SECONDS):
+            if crowded or (not self._busy and now - self._earned_at.get(link, now) > _SPARE_SECONDS):
                 self._retire(link)
 
     def close(self, why: UnavailableError) -> None:
