@@ -34,6 +34,7 @@ class Announcer:
         self._gone: list[int] = []
         self._any_ready = False
         self._earliest: int | None = None
+        self._sending_news = False
         self._tell = Chore(self._send, rest=_REST_SECONDS)
         self._groups = Chore(self._release_groups)
 
@@ -80,13 +81,10 @@ class Announcer:
     def groups_changed(self) -> None:
         self._groups.poke()
 
-    @property
-    def busy(self) -> bool:
-        return self._groups.busy or self._tell.busy
-
     async def caught_up(self) -> None:
         """Wait, for a moment at most, until what has moved so far can be found."""
-        if self.busy:
+        news = self._any_ready or self._earliest or self._sending_news  # Nobody waits for ids to be removed.
+        if self._groups.busy or (news and self._tell.busy):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
                     await self._groups.caught_up()
@@ -102,6 +100,7 @@ class Announcer:
             self._earliest,
         )
         self._ready, self._delayed, self._gone, self._any_ready, self._earliest = [], [], [], False, None
+        self._sending_news = any_ready or earliest is not None
         if (index := session.redis.index) and session.settings and (ready or delayed or gone):
             reach = session.clock.now() + session.settings.redis_poll_interval + _SLACK
             try:

@@ -7,11 +7,12 @@ task at a time and never by a caller, who takes whichever is free first.
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any
 
 import asyncpg
+import msgspec
 
 from delayq.errors import UnavailableError
 from delayq.names import QueueName
@@ -35,6 +36,14 @@ class Lane(IntEnum):
     LEASES = 0
     NORMAL = 1
     BULK = 2  # work that may wait for a lock or read a lot
+
+
+class Integers(str):
+    """A bigint[] argument, sent as text, which halves the sidecar's time for an ack: 1.1 µs against 2.3."""
+
+    @classmethod
+    def of(cls, values: Sequence[int]) -> "Integers":
+        return cls(f"{{{msgspec.json.encode(values).decode()[1:-1]}}}")
 
 
 class Pool:
@@ -76,7 +85,7 @@ class Pool:
         link = self._take() or await self._wait(lane)
         self._uses[link] += 1
         try:
-            return await link.fetch(self._statement(call, len(arguments)), arguments, seconds)
+            return await link.fetch(self._statement(call, arguments), arguments, seconds)
         except UnavailableError as error:
             if link.closed and link in self._links:  # Whatever broke this connection has likely broken the others.
                 self._failure = error
@@ -107,9 +116,11 @@ class Pool:
             link.close()
         self._fail_waiters()
 
-    def _statement(self, call: str, count: int) -> str:
+    def _statement(self, call: str, arguments: tuple[Any, ...]) -> str:
+        """An argument that is `Integers` in one call of a function must be so in all."""
         if call not in self._statements:
-            parameters = ", ".join(f"${n + 1}" for n in range(count))
+            casts = ("::text::bigint[]" if isinstance(argument, Integers) else "" for argument in arguments)
+            parameters = ", ".join(f"${n}{cast}" for n, cast in enumerate(casts, 1))
             self._statements[call] = for_queue(f"SELECT * FROM @schema@.{call}({parameters})", self._name)
         return self._statements[call]
 
@@ -190,7 +201,7 @@ class Pool:
         link = None
         try:
             link = await Link.open(address, self._retire)
-            if self._links and (await link.fetch(self._statement("crowded", 0), (), STATEMENT_SECONDS))[0][0]:
+            if self._links and (await link.fetch(self._statement("crowded", ()), (), STATEMENT_SECONDS))[0][0]:
                 raise UnavailableError("TooManyConnections", "Postgres has few connections left")
             if not self._links and not link.pooled:
                 await link.listen(self._name.schema, self._hear)

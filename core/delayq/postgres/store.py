@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 
 from delayq.message import MIB, Claimed, Failure, Lease, Moved, NewMessage, Outcome, Stored
 from delayq.postgres.link import ContendedError
-from delayq.postgres.pool import Lane, Pool
+from delayq.postgres.pool import Integers, Lane, Pool
 
 CLAIM_BYTES = 4 * MIB
 CONTENTION_SECONDS = 1.5
@@ -33,6 +33,10 @@ def _columns(messages: Sequence[NewMessage]) -> list[tuple[Any, ...] | None]:
     return [None if column.count(None) == count else column for column in zip(*map(astuple, messages), strict=True)]
 
 
+def _shortened(column: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
+    return column[:1] if column and column.count(column[0]) == len(column) else column
+
+
 def _moved(rows: list[asyncpg.Record]) -> list[Moved]:
     return list(starmap(Moved, rows))
 
@@ -43,7 +47,9 @@ class Store:
 
     async def enqueue(self, messages: Sequence[NewMessage]) -> list[Moved]:
         """None of the messages may have a key."""
-        ((now, ids, dues),) = await self._pool.call("enqueue", *_columns(messages)[:-2])
+        bodies, content_types, delays, ats, priorities, *rest, _, _ = _columns(messages)
+        arguments = (bodies, _shortened(content_types), delays, ats, _shortened(priorities), *rest)
+        ((now, ids, dues),) = await self._pool.call("enqueue", *arguments)
         return [
             Moved(message_id, "scheduled", message.priority, due, due)
             if due > now
@@ -75,7 +81,7 @@ class Store:
 
     async def ack(self, leases: Sequence[Lease], *, late: bool) -> tuple[list[str], bool]:
         """For each lease `acked`, `stale` or `busy`; and whether a group's slot was freed."""
-        arguments = (*zip(*leases, strict=True), late)
+        arguments = (*map(Integers.of, zip(*leases, strict=True)), late)
         try:
             (row,) = await self._pool.call("ack_at_once", *arguments, lane=Lane.LEASES)
         except ContendedError:

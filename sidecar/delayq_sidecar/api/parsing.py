@@ -221,20 +221,29 @@ def message_id(field: str, text: str) -> int:
     return int(text)
 
 
-_RECEIPT = re.compile(r"([0-9]{1,18})\.([0-7][0-9a-f]{15})")
+@lru_cache(maxsize=64)  # The messages of a claim share their token.
+def _format_token(token: int) -> str:
+    return f"{token:016x}"
+
+
+@lru_cache(maxsize=64)
+def _parse_token(text: str) -> int | None:
+    return int(text, 16) if re.fullmatch(r"[0-7][0-9a-f]{15}", text) else None
 
 
 def format_receipt(message: limits.Claimed) -> str:
-    return f"{message.id}.{message.lease:016x}"
+    return f"{message.id}.{_format_token(message.lease)}"
 
 
 def leases(receipts: list[str]) -> list[Lease]:
     found: list[Lease] = []
     for receipt in receipts:
-        if not (match := _RECEIPT.fullmatch(receipt)):
+        digits, _, tail = receipt.partition(".")
+        token = _parse_token(tail[:17])
+        if token is None or not (digits.isascii() and digits.isdigit() and len(digits) <= 18):
             problem = f"{shown(receipt)} is not a receipt; use the `receipt` from /receive, not the id"
             raise InvalidError(f"receipts[{len(found)}]", problem)
-        found.append((int(match[1]), int(match[2], 16)))
+        found.append((int(digits), token))
     return found
 
 

@@ -4,7 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+
+import msgspec
 
 from delayq.claimer import isolate
 from delayq.errors import UnavailableError
@@ -18,8 +19,7 @@ _RECENT_SECONDS = 30
 _MOST_REMEMBERED = 20_000
 
 
-@dataclass(slots=True)
-class _Taken:
+class _Taken(msgspec.Struct, gc=False):
     key: str | None
     attempt: int
     until: float

@@ -1,5 +1,6 @@
 -- Messages with no key, in one INSERT that waits for no other transaction. The results are in the order given, as
--- arrays, which cost less than rows at both ends. An argument may be NULL where no message uses that option.
+-- arrays, which cost less than rows at both ends. An argument may be NULL where no message uses that option, and
+-- one content type or priority stands for all.
 CREATE OR REPLACE FUNCTION @schema@.enqueue(
     p_bodies bytea[], p_content_types text[], p_delays bigint[], p_ats bigint[], p_priorities smallint[],
     p_ttls bigint[], p_groups text[], p_attributes text[], p_traceparents text[], p_tracestates text[],
@@ -15,8 +16,8 @@ BEGIN
             group_name, attributes, traceparent, tracestate, content_type, body
         )
         SELECT due_at, greatest(due_at, v_now), @schema@.waiting_state(due_at, v_now, group_name IS NOT NULL),
-            coalesce(priority, 0), ttl, due_at + ttl,
-            group_name, attributes::jsonb, traceparent, tracestate, content_type, body
+            coalesce(priority, p_priorities[1]), ttl, due_at + ttl,
+            group_name, attributes::jsonb, traceparent, tracestate, coalesce(content_type, p_content_types[1]), body
         FROM (
             SELECT *, coalesce(@schema@.instant(at_ms), @schema@.later(v_now, delay_ms)) AS due_at,
                 @schema@.span(coalesce(ttl_ms, v_ttl)) AS ttl

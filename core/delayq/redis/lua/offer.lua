@@ -5,6 +5,12 @@
 --       scheduler. A list holds at most 1,000 ids: unpack fails near 8,000 values.
 local MOST, LIFE_MS = 1000000, 7200000
 
+-- First, since an id may have come back since it left.
+local gone = cjson.decode(ARGV[3])
+if #gone > 0 then
+    redis.call('ZREM', KEYS[1], unpack(gone))
+end
+
 for position = 1, 2 do
     local key, entries = KEYS[position], cjson.decode(ARGV[position])
     if #entries > 0 then
@@ -22,8 +28,4 @@ end
 if ARGV[4] == '1' then
     redis.call('ZADD', KEYS[3], 0, 'now')
     redis.call('PEXPIRE', KEYS[3], 60000)
-end
-local gone = cjson.decode(ARGV[3])
-if #gone > 0 then
-    redis.call('ZREM', KEYS[1], unpack(gone))
 end
