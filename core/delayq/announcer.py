@@ -38,9 +38,11 @@ class Announcer:
         self._tell = Chore(self._send, rest=_REST_SECONDS)
         self._groups = Chore(self._release_groups)
 
-    def moved(self, rows: Iterable[Moved]) -> None:
+    def moved(self, rows: Iterable[Moved], *, crowd: bool = False) -> None:
+        """A `crowd` stays out of Redis, since claims that come back full cost less from Postgres's own index."""
         session = self._session
-        indexed = session.redis.index is not None and len(self._ready) + len(self._delayed) < _MOST_WAITING
+        room = not crowd and len(self._ready) + len(self._delayed) < _MOST_WAITING
+        indexed = room and session.redis.index is not None
         now = session.clock.now()
         # Without Redis, a scheduler finds by itself what falls due after its next poll.
         reach = session.settings.database_poll_interval + _SLACK if session.settings else _REDIS_HORIZON

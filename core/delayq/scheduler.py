@@ -14,7 +14,8 @@ from delayq import metrics
 from delayq.announcer import Announcer
 from delayq.errors import InvalidError, UnavailableError
 from delayq.health import Beat
-from delayq.message import Moved
+from delayq.message import MAX_PRIORITY, Moved
+from delayq.postgres.store import Position
 from delayq.session import UNHEARD_POLL_SECONDS, Session
 from delayq.settings import Settings, Tick
 from delayq.tasks import Chore, wait_for_event
@@ -34,7 +35,8 @@ class Scheduler:
         self._wake = asyncio.Event()
         self._poll_at = 0.0  # monotonic
         self._due: float = math.inf  # the earliest due time that is known, by the database's clock
-        self._behind = False  # The last batch was full.
+        self._behind = False  # More may be due than the last batch took.
+        self._resume: Position | None = None  # where that batch ended, if it was full
         self._tried: set[Tick] = set()
         self._step_started: float | None = None
         self._watcher = Chore(self._watch_redis)
@@ -70,12 +72,12 @@ class Scheduler:
         if time.monotonic() >= self._poll_at:
             await self.poll(settings)
         elif self._behind:
-            await self._promote(settings, since=None)
+            await self._promote(settings, self._resume)
         else:
             if self._session.redis.index:
                 await self._promote_from_redis(settings)
             elif self._due <= self._session.clock.now():
-                await self._promote(settings, since=int(self._due))
+                await self._promote(settings, (-MAX_PRIORITY, int(self._due), 0))
         await self._fire_schedules(settings)
 
     async def poll(self, settings: Settings) -> None:
@@ -83,7 +85,7 @@ class Scheduler:
         interval = settings.database_poll_interval / 1000
         self._poll_at = time.monotonic() + (interval if session.hears_all else min(interval, UNHEARD_POLL_SECONDS))
         self._tried.clear()
-        promoted = await self._promote(settings, since=None)
+        promoted = await self._promote(settings)
         await self._sweep(settings)
         self._announcer.groups_changed()
         if session.redis.index:
@@ -116,13 +118,20 @@ class Scheduler:
         seconds = min(math.ceil(max(milliseconds, _LEAST_GAP)) / 1000 if milliseconds < math.inf else 5, 5)
         await wait_for_event(self._wake, min(seconds, self._poll_at - time.monotonic()))
 
-    async def _promote(self, settings: Settings, since: int | None) -> int:
+    async def _promote(self, settings: Settings, start: Position | None = None) -> int:
         session = self._session
         looked_at = int(session.clock.now())
         self._due = math.inf
-        rows = self._announce(await session.store.promote(settings.batch_size, since=since))
-        self._behind = len(rows) == settings.batch_size
+        rows = await session.store.promote(settings.batch_size, start)
+        self._announce(rows, crowd=self._behind and session.listening)
+        resumed, self._resume = self._behind and start is not None, None
+        if len(rows) == settings.batch_size:
+            lowest, ready_at, last_id = max((-row.priority, row.ready_at, row.id) for row in rows)
+            self._resume = (-lowest, ready_at, last_id)
+        self._behind = resumed or self._resume is not None  # A crowd ends with a look at all of the index.
         if not self._behind:
+            if rows:
+                await self._announcer.caught_up()  # Or the news would wait for the connection.
             now, due = await session.store.next_due(looked_at)
             session.clock.observe(now)
             self._due = min(self._due, due or math.inf)
@@ -138,14 +147,13 @@ class Scheduler:
             return
         self._due = due or math.inf
         if len(ids) == settings.batch_size:  # Redis goes by time alone. In a crowd, priority must come first.
-            await self._promote(settings, since=None)
+            await self._promote(settings)
         if ids and not self._behind:
-            self._announce(await self._session.store.promote(len(ids), ids=ids))
+            self._announce(await self._session.store.promote(len(ids), ids))
 
-    def _announce(self, rows: list[Moved]) -> list[Moved]:
-        self._announcer.moved(rows)
+    def _announce(self, rows: list[Moved], *, crowd: bool = False) -> None:
+        self._announcer.moved(rows, crowd=crowd)
         self._promoted.inc(len(rows))
-        return rows
 
     async def _sweep(self, settings: Settings) -> None:
         swept = await self._session.store.sweep(settings.batch_size)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import asyncpg
@@ -73,6 +74,12 @@ class Link:
         rows: list[asyncpg.Record] = await self._guarded(lambda: self._fetch(sql, arguments), seconds)
         return rows
 
+    async def prepare(self, statements: list[str]) -> None:
+        """The driver takes up to 20 ms over a statement's first use, which a message would otherwise wait for."""
+        if not self.pooled:
+            for sql in statements:
+                await self._guarded(partial(self._prepared, sql), STATEMENT_SECONDS)
+
     async def _inspect(self) -> None:
         ((pid, isolation),) = await self._connection.fetch(
             "SELECT pg_backend_pid(), current_setting('default_transaction_isolation')"
@@ -94,9 +101,12 @@ class Link:
             return rows
         if self.pooled:
             return await self._connection.fetch(sql, *arguments)
+        return await (await self._prepared(sql)).fetch(*arguments)
+
+    async def _prepared(self, sql: str) -> "PreparedStatement[asyncpg.Record]":
         if sql not in self._statements:
             self._statements[sql] = await self._connection.prepare(sql)
-        return await self._statements[sql].fetch(*arguments)
+        return self._statements[sql]
 
     async def _guarded(self, work: Callable[[], Any], seconds: float) -> Any:
         timer = asyncio.get_running_loop().call_later(seconds, self._time_out)

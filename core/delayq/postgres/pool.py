@@ -203,6 +203,8 @@ class Pool:
             link = await Link.open(address, self._retire)
             if self._links and (await link.fetch(self._statement("crowded", ()), (), STATEMENT_SECONDS))[0][0]:
                 raise UnavailableError("TooManyConnections", "Postgres has few connections left")
+            if self._links:
+                await link.prepare(list(self._statements.values()))
             if not self._links and not link.pooled:
                 await link.listen(self._name.schema, self._hear)
         except BaseException as error:

@@ -10,7 +10,7 @@ from typing import Any
 import asyncpg
 from msgspec.structs import astuple
 
-from delayq.message import MIB, Claimed, Failure, Lease, Moved, NewMessage, Outcome, Stored
+from delayq.message import MAX_PRIORITY, MIB, Claimed, Failure, Lease, Moved, NewMessage, Outcome, Stored
 from delayq.postgres.link import ContendedError
 from delayq.postgres.pool import Integers, Lane, Pool
 
@@ -19,7 +19,7 @@ CONTENTION_SECONDS = 1.5
 _STEP_SECONDS = 10.0
 
 Target = int | str  # an id, or a key
-Position = tuple[int, int, int]  # in the pending index: priority, due time, id
+Position = tuple[int, int, int]  # in the pending or scheduled index: priority, time, id
 HEAD: Position = (-101, 0, 0)
 
 
@@ -115,8 +115,12 @@ class Store:
         """Each row with its key, which is only given for those that stay dead."""
         return [(Moved(*row[:5]), row["key"]) for row in await self._contend("redrive", ids)]
 
-    async def promote(self, count: int, *, since: int | None = None, ids: list[int] | None = None) -> list[Moved]:
-        return _moved(await self._pool.call("promote", count, since, ids, seconds=_STEP_SECONDS))
+    async def promote(self, count: int, among: Position | list[int] | None = None) -> list[Moved]:
+        """Promote the given ids, or else what is due. A position leaves out lower priorities and earlier times."""
+        candidates = (
+            (among, None, None, None) if isinstance(among, list) else (None, *(among or (-MAX_PRIORITY, None, 0)))
+        )
+        return _moved(await self._pool.call("promote", count, *candidates, seconds=_STEP_SECONDS))
 
     async def next_due(self, since: int) -> tuple[int, int | None]:
         """The database's time, and the next due time."""

@@ -32,8 +32,8 @@ class _Sentinels(Sentinel):
             raise
 
 
-def make_client(address: RedisAddress, *, socket_timeout: float) -> Client:
-    """`socket_timeout` also cuts blocking commands, so it must be longer than they are."""
+def make_client(address: RedisAddress, *, socket_timeout: float | None) -> Client:
+    """`socket_timeout` also cuts blocking commands, and costs a task for each write. With none, set a deadline."""
     transport = _transport(address, socket_timeout)
     options = {**transport, "username": address.user, "password": address.password}
     if address.topology == "cluster":
@@ -43,7 +43,7 @@ def make_client(address: RedisAddress, *, socket_timeout: float) -> Client:
     options["db"] = address.database
     if address.topology == "sentinel":
         asking = {
-            **_transport(address, min(socket_timeout, CONNECT_SECONDS)),
+            **_transport(address, CONNECT_SECONDS),
             "username": address.sentinel_user,
             "password": address.sentinel_password,
         }
@@ -67,10 +67,10 @@ async def close_client(client: Client) -> None:
                 await closer.aclose()
 
 
-def _transport(address: RedisAddress, socket_timeout: float) -> dict[str, Any]:
+def _transport(address: RedisAddress, socket_timeout: float | None) -> dict[str, Any]:
     options: dict[str, Any] = {
         "socket_timeout": socket_timeout,
-        "socket_connect_timeout": min(socket_timeout, CONNECT_SECONDS),
+        "socket_connect_timeout": CONNECT_SECONDS,
         "retry": Retry(NoBackoff(), 0),
         "protocol": 2,  # Every proxy and hosted service speaks it, and nothing here needs RESP3.
         "driver_info": None,  # Saves two round trips for each connection.

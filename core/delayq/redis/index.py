@@ -44,7 +44,7 @@ def _members(ids: Sequence[int]) -> bytes:
 
 class Index:
     def __init__(self, address: RedisAddress, name: QueueName, identity: str) -> None:
-        self._client = make_client(address, socket_timeout=_BLOCK_SECONDS + _FIRST_CALL_SECONDS)
+        self._client = make_client(address, socket_timeout=None)
         self._keys = keys_of(name, identity)
 
     async def close(self) -> None:

@@ -19,6 +19,8 @@ from delayq_sidecar.outcomes import log_outcome
 
 _AT_ONCE = 2000
 _RETRY_SECONDS = 0.2
+_SHARING_SECONDS = 0.01
+_FEW = 32
 
 _Ended = tuple[Lease, str | None, int, Judgement | None]  # with the key and the attempt, but not the body
 
@@ -34,6 +36,7 @@ class Leases:
         self._locked: list[_Ended] = []  # Their rows are held by another transaction.
         self._holding = asyncio.Event()
         self._ended = asyncio.Event()
+        self._urgent = asyncio.Event()
 
     @property
     def unsettled(self) -> int:
@@ -50,6 +53,10 @@ class Leases:
             ended = ((message.id, message.lease), message.key, message.attempt, judgement)
             (self._nacks if judgement else self._acks).append(ended)
         self._ended.set()
+        settings = self._queue.session.settings
+        frees_a_slot = (settings and settings.concurrency) or any(message.group for message in messages)
+        if frees_a_slot or judgements or self.unsettled >= _FEW:
+            self._urgent.set()
 
     async def renew(self, beat: Beat) -> None:
         while True:
@@ -77,11 +84,14 @@ class Leases:
                 for ended in self._locked:
                     (self._nacks if ended[3] else self._acks).append(ended)
                 self._locked.clear()
+            self._urgent.clear()
             try:
                 await self._settle_some(self._acks)
                 await self._settle_some(self._nacks)
             except UnavailableError:
                 await asyncio.sleep(_RETRY_SECONDS)
+            if self.unsettled < _FEW:  # Acks that nobody waits for leave the connection to claims, and share a commit.
+                await wait_for_event(self._urgent, _SHARING_SECONDS)
 
     async def flush(self, seconds: float) -> int:
         """Wait for the results to be stored, and say how many are not."""

@@ -1,10 +1,12 @@
 -- The scheduler's steps. Each skips locked rows, so replicas never wait for each other. What only a later poll would
 -- redo is committed without waiting for the disk; a claim's own commit flushes it before any message leaves.
 
--- Promotes due rows: p_ids, or else the first p_max. p_since_ms skips index entries that an old snapshot keeps from
--- being cleaned. Rows that commit late can land behind it, so it is NULL at least once a poll.
-CREATE OR REPLACE FUNCTION @schema@.promote(p_max integer, p_since_ms bigint, p_ids bigint[])
-RETURNS SETOF @schema@.moved LANGUAGE plpgsql @pinned@ AS $$
+-- Promotes due rows: p_ids, or else the first p_max of priority p_least or higher. It reads only past (p_since_ms, p_id),
+-- to skip index entries that vacuum has not cleared. Rows that commit late can land behind that, so p_since_ms is NULL
+-- at least once a poll.
+CREATE OR REPLACE FUNCTION @schema@.promote(
+    p_max integer, p_ids bigint[], p_least smallint, p_since_ms bigint, p_id bigint
+) RETURNS SETOF @schema@.moved LANGUAGE plpgsql @pinned@ AS $$
 DECLARE
     v_now timestamptz := @schema@.clock();
     v_since timestamptz := coalesce(@schema@.instant(p_since_ms), '-infinity');
@@ -14,9 +16,9 @@ BEGIN
     IF p_ids IS NULL THEN
         v_rows := ARRAY(
             SELECT ctid FROM @schema@.messages
-            WHERE state = 'scheduled' AND priority = ANY (@schema@.priorities())
-                AND scheduled_at >= v_since AND scheduled_at <= v_now
-            ORDER BY priority DESC, scheduled_at LIMIT p_max FOR UPDATE SKIP LOCKED);
+            WHERE state = 'scheduled' AND priority = ANY ((@schema@.priorities())[:101 - p_least])
+                AND (scheduled_at, id) > (v_since, p_id) AND scheduled_at <= v_now
+            ORDER BY priority DESC, scheduled_at, id LIMIT p_max FOR UPDATE SKIP LOCKED);
     ELSE
         v_rows := ARRAY(
             SELECT ctid FROM @schema@.messages
