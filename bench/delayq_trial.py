@@ -130,7 +130,7 @@ class DelayqTrial(Trial):
         return int(self.sql("SELECT count(*) FROM messages WHERE id > %s", self._floor)[0])
 
     def is_empty(self) -> bool:
-        return not self.sql("SELECT id FROM messages WHERE id > %s ORDER BY id LIMIT 1", self._floor)
+        return not self.sql("SELECT id FROM messages WHERE id > %s ORDER BY id DESC LIMIT 1", self._floor)
 
     def producer(self, connections: int = 1) -> Client:
         self._producer.ask("connect", url=self.url, connections=connections)

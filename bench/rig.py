@@ -34,7 +34,7 @@ POSTGRES_SETTINGS = {
     "pg_stat_statements.track": "none",
     "compute_query_id": "off",
 }
-REDIS_SETTINGS = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+REDIS_SETTINGS = {"appendfsync": "always", "maxmemory-policy": "noeviction"}
 _NODE = Program("Node.js 20 or later", ("node",), "nodejs", suits=lambda path: major_version(path) >= 20)
 
 
@@ -91,14 +91,21 @@ class Rig:
         finally:
             self.admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
-    def reset_redis(self, hz: int = 10) -> None:
+    def reset_redis(self, hz: int = 10, *, durable: bool = False) -> None:
+        """Only a queue that lives in Redis needs it `durable`. Ours saves nothing there, as in the chart."""
         self.keys.flushall()
         self.keys.config_set("hz", hz)
+        self.keys.config_set("appendonly", "yes" if durable else "no")
+        self._wait_for_redis_log()
 
     def settle(self) -> None:
         """Finish the disk work that loading has left, so that it falls in nobody's measurement."""
         self.admin.execute("CHECKPOINT")
-        wait_until(lambda: not self.keys.info("persistence")["aof_rewrite_in_progress"], "Redis to rewrite its log")
+        self._wait_for_redis_log()
+
+    def _wait_for_redis_log(self) -> None:
+        busy = ("aof_rewrite_in_progress", "aof_rewrite_scheduled")
+        wait_until(lambda: not any(map(self.keys.info("persistence").get, busy)), "Redis to rewrite its log")
 
     @cached_property
     def node(self) -> str:

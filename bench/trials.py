@@ -113,7 +113,7 @@ class PeerTrial(Trial):
             self._database = self.stack.enter_context(psycopg.connect(self.url, autocommit=True))
         else:
             self.url = self.rig.redis.url
-            self.rig.reset_redis(self._peer.hz)
+            self.rig.reset_redis(self._peer.hz, durable=True)
             self.stack.callback(self.rig.reset_redis)
         self.roles["store"].append((self.rig.postgres if self._peer.table else self.rig.redis).child.pid)
         self._producer = self._client()

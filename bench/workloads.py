@@ -25,11 +25,16 @@ def rate_between(marks: Sequence[float], count: int, first: int, last: int) -> f
 
 
 def finish(trial: Trial, worker: Client, seconds: float) -> Figures:
-    """Wait until the worker has seen every message, and the store shows them all acked."""
+    """Wait until the worker has seen every message, and the store shows them all acked. `ended` is when it did."""
     result = worker.ask("result", seconds=seconds)
     if result["lost"]:
         raise BenchError(f"{result['lost']} messages had not arrived after {seconds:g} s")
-    wait_until(trial.is_empty, "the last acks")
+
+    def all_acked() -> bool:
+        result["ended"] = time.monotonic()  # A look shows the store as it was at its start, however long it takes.
+        return trial.is_empty()
+
+    wait_until(all_acked, "the last acks")
     return result
 
 
@@ -48,7 +53,7 @@ def drain(trial: Trial, count: int, label: str) -> Figures:
         start = time.monotonic()
         trial.release(worker)
         result = finish(trial, worker, 60 + count / 1000)
-        seconds = time.monotonic() - start
+        seconds = result["ended"] - start
         figures: Figures = {"per_s": count / seconds, "count": count, "seconds": seconds} | meter.read(count)
     if marks := result.get("marks"):
         figures["first_message_ms"] = (marks[0] - start) * 1000

@@ -54,8 +54,8 @@ def enqueue_batch(rig: Rig, subject: str, repeat: int) -> Measured:
 def lateness(rig: Rig, subject: str, repeat: int) -> Measured:
     with _punctual(rig, subject) as trial:
         worker = workloads.start_worker(trial)
-        for rate, full in ((300, 3), (3, 5)):
-            label, seconds = f"{rate}/s", rig.options.seconds(full)
+        for rate in (300, 3):
+            label, seconds = f"{rate}/s", rig.options.seconds(10)
             count = round(rate * seconds)
             yield label, workloads.lateness(trial, worker, label, count=count, seconds=seconds, seed=repeat)
 

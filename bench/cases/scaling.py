@@ -72,7 +72,7 @@ def burst(rig: Rig, subject: str, repeat: int) -> Measured:
         time.sleep(max(0, instant - now_ms() - 300) / 1000)
         with trial.measuring("burst") as meter:
             result = workloads.finish(trial, worker, 60 + count / 2000)
-            seconds = (now_ms() - instant) / 1000
+            seconds = (now_ms() - instant) / 1000 - (time.monotonic() - result["ended"])
             figures = {"per_s": total / seconds, "urgent_late_ms": max(result["late_ms"]), "count": total}
             figures |= {"seconds": seconds, "duplicates": result["duplicates"]} | meter.read(total)
         yield "burst", figures | {"peak_rss_mib": memory_mib(trial.roles["sidecar"][0], "VmHWM")}
