@@ -85,7 +85,7 @@ class Peer:
 _GRAPHILE = {"concurrentJobs": 24, "maxPoolSize": 25}
 PEERS = {
     "pgqueuer": Peer("for_pgqueuer.py", "pgqueuer", 25_000, {"batch": 500, "poll_ms": 100, "pool": 4}),
-    "pgmq": Peer("for_pgmq.py", "pgmq.q_bench", 70_000, {"batch": 500}, {"batch": 100, "loops": 1}),
+    "pgmq": Peer("for_pgmq.py", "pgmq.q_bench", 70_000, {"batch": 1000}, {"batch": 100, "loops": 1}),
     "graphile-worker": Peer(
         "for_graphile.mjs",
         "graphile_worker._private_jobs",

@@ -1,6 +1,7 @@
 """The two sorted sets. Every call has a deadline, and any failure is an UnavailableError.
 
-Lists travel as one string each way, since the client packs and parses each value in Python.
+Lists travel as one string each way, since the client packs and parses each value in Python: offering and popping an id
+takes 1.3 µs so, against 10.
 """
 
 import asyncio

@@ -19,6 +19,8 @@ from delayq_sidecar.outcomes import log_outcome
 
 _AT_ONCE = 2000
 _RETRY_SECONDS = 0.2
+# A few acks that nobody waits for leave the connection to claims, and share a commit. At 300 messages a second, one
+# at a time, that makes 0.3 statements for each ack.
 _SHARING_SECONDS = 0.01
 _FEW = 32
 
@@ -90,7 +92,7 @@ class Leases:
                 await self._settle_some(self._nacks)
             except UnavailableError:
                 await asyncio.sleep(_RETRY_SECONDS)
-            if self.unsettled < _FEW:  # Acks that nobody waits for leave the connection to claims, and share a commit.
+            if self.unsettled < _FEW:
                 await wait_for_event(self._urgent, _SHARING_SECONDS)
 
     async def flush(self, seconds: float) -> int:

@@ -25,18 +25,10 @@ from delayq_sidecar.tracing import Tracer
 log = logging.getLogger(__name__)
 
 _MOST_CLAIMED = 2000
-_LEAST_HALVED = 128
 _MOST_UNSETTLED = 4000
 _MOST_OPEN_BYTES = 32 * MIB
 _PROBE_SECONDS = (0.05, 1.0)  # first and longest wait for an app that is not ready
 _FLUSH_SECONDS = 5
-
-
-def _most_claimed(delivery: Delivery) -> int:
-    """Where there are many slots a claim fills half of them, so that Postgres runs the next while these are sent."""
-    if delivery.concurrency * delivery.batch_size < _LEAST_HALVED:
-        return _MOST_CLAIMED
-    return min(-(-delivery.concurrency // 2), _MOST_CLAIMED // delivery.batch_size) * delivery.batch_size
 
 
 class Pusher:
@@ -55,7 +47,6 @@ class Pusher:
         self._claiming = False
         self._draining = False
         self._alone = False  # A suspect is next, or is running: nothing else may be open.
-        self._most_claimed = _most_claimed(delivery)
         self._handler_seconds = metrics.HANDLER.labels(queue.name)
 
     def start(self, supervisor: Supervisor) -> None:
@@ -109,7 +100,7 @@ class Pusher:
             return 0
         if self._alone:
             return 0 if self._open or self._leases.unsettled else 1
-        return min((self._delivery.concurrency - len(self._open)) * self._delivery.batch_size, self._most_claimed)
+        return min((self._delivery.concurrency - len(self._open)) * self._delivery.batch_size, _MOST_CLAIMED)
 
     async def _claim(self) -> None:
         settings = self._queue.session.settings
