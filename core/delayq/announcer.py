@@ -33,6 +33,7 @@ class Announcer:
         self._delayed: list[tuple[int, int]] = []
         self._gone: list[int] = []
         self._any_ready = False
+        self._unindexed = False  # Some of what is ready is not going to Redis.
         self._earliest: int | None = None
         self._sending_news = False
         self._tell = Chore(self._send, rest=_REST_SECONDS)
@@ -52,6 +53,8 @@ class Announcer:
                 self._any_ready = True
                 if indexed:
                     self._ready.append((rank(row.priority, row.due_at), row.id))
+                else:
+                    self._unindexed = True
             elif row.state == "scheduled" and row.ready_at < horizon:
                 self._earliest = min(row.ready_at, self._earliest or row.ready_at)
                 if indexed:
@@ -83,13 +86,22 @@ class Announcer:
     def groups_changed(self) -> None:
         self._groups.poke()
 
-    async def caught_up(self) -> None:
+    @property
+    def busy(self) -> bool:
+        return self._groups.busy or self._telling
+
+    @property
+    def _telling(self) -> bool:
+        """Ids that are only being removed from Redis are no news."""
+        return self._tell.busy and (self._any_ready or self._earliest is not None or self._sending_news)
+
+    async def caught_up(self, *, groups: bool = True) -> None:
         """Wait, for a moment at most, until what has moved so far can be found."""
-        news = self._any_ready or self._earliest or self._sending_news  # Nobody waits for ids to be removed.
-        if self._groups.busy or (news and self._tell.busy):
+        if (groups and self._groups.busy) or self._telling:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
-                    await self._groups.caught_up()
+                    if groups:
+                        await self._groups.caught_up()
                     await self._tell.caught_up()
 
     async def _send(self) -> None:
@@ -102,6 +114,7 @@ class Announcer:
             self._earliest,
         )
         self._ready, self._delayed, self._gone, self._any_ready, self._earliest = [], [], [], False, None
+        unindexed, self._unindexed = self._unindexed, False
         self._sending_news = any_ready or earliest is not None
         if (index := session.redis.index) and session.settings and (ready or delayed or gone):
             reach = session.clock.now() + session.settings.redis_poll_interval + _SLACK
@@ -110,7 +123,7 @@ class Announcer:
             except UnavailableError as error:
                 session.redis.trip(index, error)
             else:
-                any_ready, earliest = any_ready and not ready, None if delayed else earliest
+                any_ready, earliest = unindexed or (any_ready and not ready), None if delayed else earliest
         for news in filter(None, ("ready" if any_ready else None, f"due:{earliest}" if earliest else None)):
             if not session.listening:
                 session.hear(news)

@@ -72,6 +72,7 @@ class Scheduler:
         if time.monotonic() >= self._poll_at:
             await self.poll(settings)
         elif self._behind:
+            await self._take_due(settings)  # These ids are in the crowd, and would otherwise linger in Redis.
             await self._promote(settings, self._resume)
         else:
             if self._session.redis.index:
@@ -131,21 +132,25 @@ class Scheduler:
         self._behind = resumed or self._resume is not None  # A crowd ends with a look at all of the index.
         if not self._behind:
             if rows:
-                await self._announcer.caught_up()  # Or the news would wait for the connection.
+                await self._announcer.caught_up(groups=False)  # Or the news would wait for the connection.
             now, due = await session.store.next_due(looked_at)
             session.clock.observe(now)
             self._due = min(self._due, due or math.inf)
         return len(rows)
 
-    async def _promote_from_redis(self, settings: Settings) -> None:
-        index = self._session.redis.index
-        assert index
+    async def _take_due(self, settings: Settings) -> list[int]:
+        if not (index := self._session.redis.index):
+            return []
         try:
             ids, due = await index.take_due(int(self._session.clock.now()), settings.batch_size)
         except UnavailableError as error:
             self._session.redis.trip(index, error)
-            return
+            return []
         self._due = due or math.inf
+        return ids
+
+    async def _promote_from_redis(self, settings: Settings) -> None:
+        ids = await self._take_due(settings)
         if len(ids) == settings.batch_size:  # Redis goes by time alone. In a crowd, priority must come first.
             await self._promote(settings)
         if ids and not self._behind:

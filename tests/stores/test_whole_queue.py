@@ -88,7 +88,7 @@ def test_sentinels_fail_over(start_redis, make_queue, processes, app):
     with Traffic(api) as traffic:
         traffic.wait_for(201, 20)
         sentinels.master.kill()
-        eventually(lambda: command(sentinels.replica, "ROLE")[0] == "master", 90)
+        eventually(sentinels.have_failed_over, 90)
         traffic.wait_for(201, 20)
     assert traffic.refusals == set()
     assert_delivered(traffic.accepted, app, once=True, within=2)

@@ -156,6 +156,11 @@ class Sentinels:
 
         eventually(lambda: all(map(acquainted, self.watchers)))
 
+    def have_failed_over(self):
+        """The replica is not asked, since its promotion cuts its connections."""
+        ports = {command(watcher, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main")[1] for watcher in self.watchers}
+        return ports == {str(self.replica.port)}
+
 
 class Cluster:
     """Three masters."""

@@ -38,7 +38,7 @@ class Link:
     def __init__(self, connection: asyncpg.Connection) -> None:
         self._connection = connection
         self._statements: dict[str, PreparedStatement[asyncpg.Record]] = {}
-        self._ran: set[str] = set()
+        self._looked_up: set[str] = set()
         self._needs_transaction = False
         self._timed_out = False
         self.pooled = False
@@ -94,11 +94,13 @@ class Link:
     async def _fetch(self, sql: str, arguments: tuple[Any, ...]) -> list[asyncpg.Record]:
         # To look up a statement's types, the driver sets `jit` on the session and then sets it back. Only a
         # transaction keeps those steps on one of a pooler's connections.
-        if self._needs_transaction or (self.pooled and sql not in self._ran):
+        if self.pooled and sql not in self._looked_up:
+            async with self._connection.transaction():
+                await self._connection.prepare(sql, name="")
+            self._looked_up.add(sql)
+        if self._needs_transaction:
             async with self._connection.transaction(isolation="read_committed"):
-                rows = await self._connection.fetch(sql, *arguments)
-            self._ran.add(sql)
-            return rows
+                return await self._connection.fetch(sql, *arguments)
         if self.pooled:
             return await self._connection.fetch(sql, *arguments)
         return await (await self._prepared(sql)).fetch(*arguments)

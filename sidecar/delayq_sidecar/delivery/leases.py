@@ -56,8 +56,8 @@ class Leases:
             (self._nacks if judgement else self._acks).append(ended)
         self._ended.set()
         settings = self._queue.session.settings
-        frees_a_slot = (settings and settings.concurrency) or any(message.group for message in messages)
-        if frees_a_slot or judgements or self.unsettled >= _FEW:
+        awaited = (settings and settings.concurrency) or any(message.group or message.key for message in messages)
+        if awaited or judgements or self.unsettled >= _FEW:
             self._urgent.set()
 
     async def renew(self, beat: Beat) -> None:
