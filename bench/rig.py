@@ -45,7 +45,6 @@ class Options:
     batch_size: int
     batch_concurrency: int
     concurrency: int
-    peer_pool: int
     pgmq_loops: int
     variants: tuple[str, ...]
     profile: Path | None

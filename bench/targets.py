@@ -100,8 +100,8 @@ TARGETS = (
     Target("50 idle sidecars: statements", "idle", "", "statements_per_s", "under", 50),
     Target("50 idle sidecars: CPU of the busiest", "idle", "", "busiest_core_percent", "under", 0.5),
     *(
-        Target(f"Steady load: {name} growth", "steady", "", f"{name}_growth", "at most", 1.1)
-        for name in ("table", "index", "sidecar", "scheduler")
+        Target(f"Steady load: {name} growth", "steady", "", f"{name}_growth", "at most", bound)
+        for name, bound in (("table", 1.1), ("index", 1.1), ("sidecar", 1.02), ("scheduler", 1.02))
     ),
     Target("Steady load: Redis growth", "steady", "", "redis_growth", "at most", (None, 1.1)),
     Target("Share used of a concurrency limit", "limits", "concurrency", "share", "at least", 0.9),

@@ -100,8 +100,9 @@ PEERS = {
 
 
 class PeerTrial(Trial):
-    def __init__(self, rig: Rig, subject: str, *, for_lateness: bool = False) -> None:
+    def __init__(self, rig: Rig, subject: str, *, for_lateness: bool = False, pool: int = 10) -> None:
         super().__init__(rig, subject)
+        self._pool = pool
         self._peer = PEERS[subject]
         self._options = dict((for_lateness and self._peer.for_lateness) or self._peer.for_drain)
         if subject == "pgmq":
@@ -136,7 +137,7 @@ class PeerTrial(Trial):
         return not self._database.execute(f"SELECT 1 FROM {self._peer.table} LIMIT 1").fetchall()
 
     def producer(self, connections: int = 1) -> Client:
-        self._producer.ask("connect", url=self.url, connections=min(connections, self.rig.options.peer_pool))
+        self._producer.ask("connect", url=self.url, connections=min(connections, self._pool))
         return self._producer
 
     def worker(self) -> Client:

@@ -98,5 +98,7 @@ def lateness(
         result = finish(trial, worker, seconds + 60)
         usage = meter.read(count)
     late = result["late_ms"]
+    if min(late) < -1:  # Node's clock has whole milliseconds.
+        raise BenchError(f"a message came {-min(late):.1f} ms early")
     spread = {"p99_ms": percentile(late, 99), "p50_ms": percentile(late, 50), "min_ms": min(late), "max_ms": max(late)}
     return spread | {"count": count, "duplicates": result["duplicates"]} | usage

@@ -42,8 +42,15 @@ def _punctual(rig: Rig, subject: str) -> Trial:
 
 
 def enqueue_single(rig: Rig, subject: str, repeat: int) -> Measured:
-    with _sender(rig, subject) as trial:
-        yield "", workloads.enqueue(trial, "", batch=1, producers=64)
+    """A peer on Postgres is given the better of two pools."""
+    trials = [_sender(rig, subject)]
+    if subject in PEERS and PEERS[subject].table:
+        trials.append(PeerTrial(rig, subject, pool=64))
+    measured = []
+    for trial in trials:
+        with trial:
+            measured.append(workloads.enqueue(trial, "", batch=1, producers=64))
+    yield "", max(measured, key=lambda figures: figures["per_s"])
 
 
 def enqueue_batch(rig: Rig, subject: str, repeat: int) -> Measured:
