@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import Any
 
 import psycopg
 
-from bench.client import Client
+from bench.client import BenchError, Client
 from bench.meter import Meter
 from bench.profiling import profiled
 from bench.rig import Rig, wait_until
@@ -92,7 +93,8 @@ class DelayqTrial(Trial):
         self._producer = self._client()
         if consumer:
             self._worker = self._client()
-        self.url = f"http://127.0.0.1:{started[1][1]}/v1/queues/{QUEUE.name}"
+        self._port = started[1][1]
+        self.url = f"http://127.0.0.1:{self._port}/v1/queues/{QUEUE.name}"
         if consumer and not consumer.pull:
             self._prepare_worker(consumer)
         for child, port in started:
@@ -121,6 +123,12 @@ class DelayqTrial(Trial):
         """The first column of the rows. The queue's schema is on the search path."""
         cursor = self._connection.execute(statement, parameters or None)
         return [row[0] for row in cursor] if cursor.description else []
+
+    def seconds_to_count(self) -> float:
+        start = time.monotonic()
+        if not _answers(self._port):
+            raise BenchError("the sidecar gave no counts")
+        return time.monotonic() - start
 
     def ignore_stored(self) -> None:
         """Leave the messages that are stored by now out of `stored` and `is_empty`."""

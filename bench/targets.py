@@ -94,6 +94,7 @@ TARGETS = (
     Target("Sidecar memory, with a backlog", "memory", "backlog", "rss_mib", "at most", (50, 60)),
     Target(f"{_FUTURE}: drain", "future", "drain loaded", "per_s", "at least", 0.8, baseline="drain plain"),
     Target(f"{_FUTURE}: p99", "future", "lateness loaded", "p99_ms", "at most", 1.2, baseline="lateness plain"),
+    Target(f"{_FUTURE}: reading the counts", "future", "counts loaded", "took_ms", "under", 100),
     Target(f"{_BURST}: drain", "burst", "burst", "per_s", "at least", 0.7, baseline="plain"),
     Target(f"{_BURST}: lateness at high priority", "burst", "burst", "urgent_late_ms", "under", 1000),
     Target("Old snapshot: last tenth over first", "snapshot", "", "last_over_first", "at least", (0.5, 0.7)),

@@ -34,11 +34,12 @@ def _vacuum(rig: Rig, url: str) -> None:
 
 
 def future(rig: Rig, subject: str, repeat: int) -> Measured:
-    loaded, seconds = _future_database(rig), rig.options.seconds(3)
+    loaded, seconds = _future_database(rig), rig.options.seconds(10)
     for name, database in (("plain", None), ("loaded", loaded)):
         with DelayqTrial(rig, subject, Consumer(), database=database) as trial:
             label, worker, count = f"lateness {name}", workloads.start_worker(trial), round(300 * seconds)
             yield label, workloads.lateness(trial, worker, label, count=count, seconds=seconds, seed=repeat)
+            yield f"counts {name}", {"took_ms": trial.seconds_to_count() * 1000}
         with DelayqTrial(rig, subject, batched(rig), database=database) as trial:
             yield f"drain {name}", workloads.drain(trial, rig.options.scaled(BATCHED_COUNT), f"drain {name}")
     _vacuum(rig, loaded)
