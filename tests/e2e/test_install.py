@@ -139,3 +139,8 @@ def test_named_namespaces_only_and_no_stores_of_the_charts(cluster, make_space, 
     assert "status" not in other.get("delayedqueues", "jobs")
     assert not operator_can(cluster, "get", "secrets", other.name)
     assert "Succeeded" in cluster.helm("test", RELEASE).stdout
+
+    # The namespace takes the operator's Role with it, and must not wait for ever on the finalizer.
+    watched.queue(postgres=database.store, deletionPolicy="Delete")
+    assert watched.get("delayedqueues", "jobs")["metadata"]["finalizers"]
+    cluster.kubectl("delete", "namespace", watched.name, "--timeout=120s")
