@@ -1,6 +1,7 @@
 """delayq as a subject: a provisioned queue, its scheduler and its sidecars."""
 
 import asyncio
+import json
 import os
 import sys
 import tempfile
@@ -150,8 +151,11 @@ class DelayqTrial(Trial):
             wait_until(lambda: not self.sql(waiting), "the sidecar to find the app")
         return self._worker
 
+    def set_paused(self, paused: bool) -> None:
+        self.sql("SELECT configure(%s, '[]')", json.dumps({"paused": paused}))
+
     def release(self, worker: Client) -> None:
-        self.sql("""SELECT configure('{"paused": false}', '[]')""")
+        self.set_paused(False)
         super().release(worker)
 
     def settle(self) -> None:

@@ -1,9 +1,10 @@
 """What limits and groups achieve, and what the features cost a queue that uses none."""
 
 import re
+from collections import defaultdict
 
 from bench import workloads
-from bench.cases.comparison import BATCHED_COUNT, Measured, batched
+from bench.cases.comparison import Measured, batched
 from bench.cases.loading import insert
 from bench.client import BenchError
 from bench.clients.for_delayq import SLOW
@@ -49,15 +50,26 @@ def _block(trial: DelayqTrial, count: int) -> None:
 
 
 def unused(rig: Rig, subject: str, repeat: int) -> Measured:
-    for name in ("full", "stripped")[:: 1 if repeat % 2 else -1]:
-        with DelayqTrial(rig, subject, batched(rig)) as trial:
-            if name == "stripped":
-                _strip(trial)
-            yield f"drain {name}", workloads.drain(trial, rig.options.scaled(BATCHED_COUNT), f"drain {name}")
-        with DelayqTrial(rig, subject) as trial:
-            if name == "stripped":
-                _strip(trial)
-            yield f"enqueue {name}", workloads.enqueue(trial, f"enqueue {name}", batch=1000, producers=1)
+    """The two queues take many short turns, since a machine's speed drifts by more than the cost in question."""
+    turns, count = 12, rig.options.scaled(30_000, least=10 * rig.options.batch_size)
+    seconds: defaultdict[str, float] = defaultdict(float)
+    with DelayqTrial(rig, subject, batched(rig)) as full, DelayqTrial(rig, subject, batched(rig)) as stripped:
+        _strip(stripped)
+        trials = {"full": full, "stripped": stripped}
+        clients = {name: (trial.producer(), workloads.start_worker(trial)) for name, trial in trials.items()}
+        for turn in range(repeat, repeat + turns):
+            for name in list(trials)[:: 1 if turn % 2 else -1]:
+                trial, (producer, worker) = trials[name], clients[name]
+                trial.set_paused(True)
+                trial.sql("VACUUM messages")  # Or autovacuum would take its turn in either's.
+                sent = producer.ask("enqueue", count=count, seconds=600, batch=1000, producers=1)
+                worker.ask("expect", count=count)
+                trial.set_paused(False)
+                marks = workloads.finish(trial, worker, 60)["marks"]
+                seconds[f"enqueue {name}"] += sent["seconds"]
+                seconds[f"drain {name}"] += count / workloads.rate_between(marks, count, 1, 9)
+    for label, total in seconds.items():
+        yield label, {"per_s": turns * count / total}
 
 
 def _strip(trial: DelayqTrial) -> None:
