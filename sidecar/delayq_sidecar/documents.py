@@ -108,7 +108,7 @@ def _document(
         message.priority,
         message.key,
         message.group,
-        decode_attributes(message.attributes) if message.attributes else {},
+        decode_attributes(message.attributes),
         leased_by,
         message.last_error,
         dead_reason,
