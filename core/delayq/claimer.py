@@ -185,9 +185,10 @@ class Claimer:
         return sorted(set(entries))
 
     async def _lease(self, count: int, visibility: int | None, among: Position | list[int]) -> list[Claimed]:
-        token = secrets.randbits(63)
+        token, session = secrets.randbits(63), self._session
+        identity = session.settings.identity if session.settings else None
         try:
-            return await self._session.store.claim(count, token, visibility, self._session.process, among)
+            return await session.store.claim(count, token, visibility, session.process, identity, among)
         except UnavailableError:
             if len(self._lost_claims) < _MOST_LOST_CLAIMS:  # The first are the ones that may have reached Postgres.
                 self._lost_claims.append(token)

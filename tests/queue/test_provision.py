@@ -7,8 +7,10 @@ import pytest
 
 from delayq.credentials import SECRET_KEY, encode
 from delayq.errors import InvalidError, UnavailableError
+from delayq.message import NewMessage
 from delayq.postgres import scripts
 from delayq.postgres.provision import drop, migrate, provision
+from delayq.queue import Queue
 from delayq.spec import QueueSpec
 from delayq_cli.queue_files import load_queues
 from tests.support.processes import run_delayq
@@ -61,6 +63,20 @@ def test_a_schema_that_has_left_this_release_behind_is_refused(make_queue, proce
         queue.update({})
     assert "upgrade this process" in processes.sidecar(queue).api.post("/messages").expect(503)["detail"]
     assert queue.sql("SELECT id FROM messages") == []
+
+
+async def test_nothing_is_claimed_under_the_identity_of_a_dropped_queue(queue):
+    running = Queue(queue.name, lambda: queue.credentials)
+    try:
+        await running.session.refresh()
+        queue.sql(f"DROP SCHEMA {queue.name.schema} CASCADE")
+        queue.update({})
+        await running.enqueue([NewMessage(b"", "text/plain")])
+        assert await running.claimer.claim(1, thorough=True) == []
+        await running.session.refresh()
+        assert len(await running.claimer.claim(1, thorough=True)) == 1
+    finally:
+        await running.close()
 
 
 def test_a_sidecar_follows_a_queue_that_is_dropped_and_made_again(queue, processes, app):

@@ -64,11 +64,17 @@ class Store:
         return [(Moved(*row[:5]), row["outcome"]) for row in rows]
 
     async def claim(
-        self, count: int, lease: int, visibility: int | None, holder: str, among: Position | list[int] = HEAD
+        self,
+        count: int,
+        lease: int,
+        visibility: int | None,
+        holder: str,
+        identity: str | None,
+        among: Position | list[int],
     ) -> list[Claimed]:
         """Claim from a position in the pending index, or among the given ids."""
         candidates = (among, None, None, None) if isinstance(among, list) else (None, *among)
-        rows = await self._pool.call("claim", count, CLAIM_BYTES, lease, visibility, holder, *candidates)
+        rows = await self._pool.call("claim", count, CLAIM_BYTES, lease, visibility, holder, identity, *candidates)
         claimed = list(starmap(Claimed, rows))
         claimed.sort(key=lambda message: (-message.priority, message.due_at, message.id))
         return claimed

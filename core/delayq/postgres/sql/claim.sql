@@ -55,7 +55,7 @@ END $$;
 -- Candidates are either p_ids, in the order given, or the pending index. There, entries of the priority p_priority are
 -- read only past (p_due_ms, p_id); a priority below the lowest reads the whole index from its head.
 CREATE OR REPLACE FUNCTION @schema@.claim(
-    p_max integer, p_max_bytes integer, p_lease bigint, p_visibility_ms bigint, p_holder text,
+    p_max integer, p_max_bytes integer, p_lease bigint, p_visibility_ms bigint, p_holder text, p_identity text,
     p_ids bigint[], p_priority smallint, p_due_ms bigint, p_id bigint
 ) RETURNS TABLE (
     id bigint, lease bigint, priority smallint, due_ms bigint, ready_ms bigint, attempt integer, suspect boolean,
@@ -70,7 +70,8 @@ DECLARE
     v_search_seconds real;
 BEGIN
     SELECT * INTO s FROM @schema@.settings WHERE only_row;
-    IF s.paused THEN
+    -- Ids start again in a queue that was made again, so its messages must not go out under the old one's identity.
+    IF s.paused OR p_identity <> (SELECT identity::text FROM @schema@.meta WHERE only_row) THEN
         RETURN;
     END IF;
     IF s.concurrency IS NOT NULL OR s.rate_count IS NOT NULL THEN
