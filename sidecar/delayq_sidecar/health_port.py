@@ -4,19 +4,23 @@ import asyncio
 import contextlib
 import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
-from aiohttp import web
+import msgspec
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from delayq import metrics
-from delayq.errors import DelayqError, InvalidError, UnavailableError
+from delayq.errors import InvalidError, UnavailableError
 from delayq.health import Supervisor
 from delayq.queue import Queue
 from delayq.tasks import Chore, wait_for_event
 from delayq.times import DAY
 from delayq_sidecar.api import parsing, types
-from delayq_sidecar.api.problems import RefusedError, problem_response
+from delayq_sidecar.http.connection import Connection
+from delayq_sidecar.http.problems import RefusedError
+from delayq_sidecar.http.requests import Request
+from delayq_sidecar.http.responses import Response, text_response
 from delayq_sidecar.served import Served
 
 # The app's preStop hook also runs when only the app's container restarts, and then no drain is coming.
@@ -75,39 +79,37 @@ class HealthPort:
         self._gauges = [Gauges(served.queue) for served in queues.values()]
         self._scaling = asyncio.Lock()  # Anyone on the network may ask, and must not take every connection.
 
-    async def handle(self, request: web.BaseRequest) -> web.Response:
-        routes = {
+    async def handle(self, request: Request, connection: Connection) -> Response:
+        path, _, query = request.target.partition("?")
+        routes: dict[str, Callable[[], Awaitable[Response]]] = {
             "/healthz": self._healthz,
             "/metrics": self._metrics,
-            "/drained": self._drained,
-            "/scale": self._scale,
+            "/drained": partial(self._drained, connection),
+            "/scale": partial(self._scale, query),
         }
-        try:
-            if request.path not in routes:
-                raise RefusedError("unknown-route", f"this is the health port, which has {', '.join(routes)}")
-            if request.method not in ("GET", "HEAD"):
-                raise RefusedError("method-not-allowed", "this route takes GET", {"Allow": "GET"})
-            return await routes[request.path](request)
-        except DelayqError as error:
-            return problem_response(error)
+        if path not in routes:
+            raise RefusedError("unknown-route", f"this is the health port, which has {', '.join(routes)}")
+        if request.method not in ("GET", "HEAD"):
+            raise RefusedError("method-not-allowed", "this route takes GET", {"Allow": "GET"})
+        return await routes[path]()
 
-    async def _healthz(self, _request: web.BaseRequest) -> web.Response:
+    async def _healthz(self) -> Response:
         problems = self._supervisor.problems()
-        return web.Response(status=503 if problems else 200, text="\n".join(problems or ["ok"]) + "\n")
+        return text_response("\n".join(problems), 503) if problems else text_response("ok")
 
-    async def _metrics(self, _request: web.BaseRequest) -> web.Response:
+    async def _metrics(self) -> Response:
         await asyncio.gather(*(gauges.refresh() for gauges in self._gauges))
-        return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+        return Response(200, generate_latest(), CONTENT_TYPE_PLAIN_0_0_4)
 
-    async def _drained(self, request: web.BaseRequest) -> web.Response:
+    async def _drained(self, connection: Connection) -> Response:
         if not await wait_for_event(self._draining, _DRAIN_NOTICE_SECONDS):
-            return web.Response(text="not stopping\n")
-        while request.transport and not all(served.idle for served in self._queues.values()):
+            return text_response("not stopping")
+        while not connection.gone() and not all(served.idle for served in self._queues.values()):
             await asyncio.sleep(0.02)
-        return web.Response(text="drained\n")
+        return text_response("drained")
 
-    async def _scale(self, request: web.BaseRequest) -> web.Response:
-        options = parsing.parse_query(request.raw_path.partition("?")[2], _ScaleOptions)
+    async def _scale(self, query: str) -> Response:
+        options = parsing.parse_query(query, _ScaleOptions)
         lookahead = parsing.duration("lookahead", options.lookahead, most=7 * DAY) or 0
         served = self._queues.get(options.queue or (next(iter(self._queues)) if len(self._queues) == 1 else ""))
         if served is None:
@@ -121,9 +123,8 @@ class HealthPort:
                 0 if counts.paused else await session.browser.upcoming(lookahead) + _ticks(served.queue, lookahead)
             )
         backlog = counts.deliverable
-        return web.json_response(
-            {"value": backlog + upcoming, "backlog": backlog, "upcoming": upcoming, "inFlight": counts.in_flight}
-        )
+        scale = {"value": backlog + upcoming, "backlog": backlog, "upcoming": upcoming, "inFlight": counts.in_flight}
+        return Response(200, msgspec.json.encode(scale))
 
 
 def _ticks(queue: Queue, lookahead: int) -> int:

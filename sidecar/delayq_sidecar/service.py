@@ -7,9 +7,7 @@ import logging
 import os
 import re
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-
-from aiohttp import web
+from collections.abc import Callable, Mapping
 
 from delayq.annotations import SidecarConfig
 from delayq.credentials import CredentialSource
@@ -21,13 +19,13 @@ from delayq_sidecar.api.server import Api
 from delayq_sidecar.delivery.puller import Puller
 from delayq_sidecar.delivery.pusher import Pusher
 from delayq_sidecar.health_port import HealthPort
+from delayq_sidecar.http.listener import listening
 from delayq_sidecar.served import Served
 from delayq_sidecar.tracing import tracer_from_environment
 
 log = logging.getLogger(__name__)
 
 _FIRST_CONTACT_SECONDS = 1
-_LAST_REQUEST_SECONDS = 2
 
 
 async def serve(
@@ -66,9 +64,9 @@ async def serve(
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(_close, queues, supervisor)
         # The API comes first: the app may start as soon as the health port answers.
-        await stack.enter_async_context(_listening(api.handle, "127.0.0.1", config.port, "--port"))
+        await stack.enter_async_context(listening(api.handle, "127.0.0.1", config.port, "--port"))
         await _first_contact(queues)
-        await stack.enter_async_context(_listening(health.handle, health_host, config.health_port, "--health-port"))
+        await stack.enter_async_context(listening(health.handle, health_host, config.health_port, "--health-port"))
         for served in queues.values():
             served.queue.start(supervisor)
             if served.pusher:
@@ -107,26 +105,3 @@ async def _close(queues: Mapping[str, Served], supervisor: Supervisor) -> None:
     await asyncio.gather(*(served.pusher.close() for served in queues.values() if served.pusher))
     await supervisor.stop()
     await asyncio.gather(*(served.queue.close() for served in queues.values()))
-
-
-@contextlib.asynccontextmanager
-async def _listening(
-    handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], host: str, port: int, flag: str
-) -> AsyncIterator[None]:
-    # aiohttp logs a malformed request whole, with whatever secret it holds. Its sender is told why by the 400.
-    silent = logging.getLogger("delayq_sidecar.http")
-    silent.disabled = True
-    # 4 KiB of attributes can be three times that when percent-encoded.
-    server = web.Server(
-        handle, access_log=None, logger=silent, auto_decompress=False, max_field_size=16384, read_bufsize=2**15
-    )
-    runner = web.ServerRunner(server, shutdown_timeout=_LAST_REQUEST_SECONDS / 2)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, None if host == "*" else host, port, backlog=1024).start()
-        except OSError as error:
-            raise InvalidError(flag, f"cannot listen on port {port}: {error.strerror}; choose another") from None
-        yield
-    finally:
-        await runner.cleanup()

@@ -20,7 +20,7 @@ ALLOWED_GROWTH = 100 * MIB  # Each abuse here offers several times as much.
 
 
 @contextmanager
-def bounded(sidecar):
+def bounded(sidecar, growth=ALLOWED_GROWTH):
     process, done = psutil.Process(sidecar.pid), threading.Event()
     sizes = [process.memory_info().rss]
 
@@ -36,7 +36,7 @@ def bounded(sidecar):
         done.set()
         watcher.join()
     print(f"from {sizes[0] // MIB} MiB to at most {max(sizes) // MIB} MiB")
-    assert max(sizes) - sizes[0] < ALLOWED_GROWTH
+    assert max(sizes) - sizes[0] < growth
     assert sidecar.health.get("/healthz").status == 200
 
 
@@ -101,6 +101,23 @@ def test_clients_that_stall_in_mid_request(make_queue, processes):
                 client.sendall(head + bytes(MIB - 1))
         # They do not keep the room that they took, though their sockets stay open.
         eventually(lambda: sidecar.api.post("/messages", data=bytes(MIB)).status == 201, 60, interval=0.5)
+
+
+def test_bodies_that_all_arrive_in_one_instant(make_queue, processes):
+    """The sidecar wakes to find every socket full, before any request has been admitted."""
+    sidecar = processes.sidecar(make_queue())
+    head = f"POST /v1/queues/jobs/messages HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {MIB}\r\n\r\n".encode()
+    with bounded(sidecar, 60 * MIB), ExitStack() as stack:
+        clients = [stack.enter_context(socket.create_connection(("127.0.0.1", sidecar.port))) for _ in range(700)]
+        sidecar.api.status()
+        sidecar.freeze()
+        try:
+            for client in clients:
+                client.send(head + bytes(MIB // 2), socket.MSG_DONTWAIT)
+        finally:
+            sidecar.thaw()
+        clients[-1].settimeout(30)
+        assert clients[-1].recv(12) in (b"HTTP/1.1 429", b"HTTP/1.1 408")
 
 
 def test_deeply_nested_json(make_queue, processes):

@@ -181,17 +181,6 @@ def test_it_listens_on_loopback_and_serves_its_own_origin(shared_sidecar):
     shared_sidecar.api.get(headers=own).expect(200)
 
 
-def test_expect_continue_is_answered(shared_sidecar):
-    with socket.create_connection(("127.0.0.1", shared_sidecar.port), timeout=30) as connection:
-        connection.sendall(
-            b"POST /v1/queues/jobs/messages HTTP/1.1\r\nHost: localhost\r\n"
-            b"Expect: 100-continue\r\nContent-Length: 2\r\n\r\n"
-        )
-        assert connection.recv(100).startswith(b"HTTP/1.1 100")
-        connection.sendall(b"hi")
-        assert connection.recv(1000).startswith(b"HTTP/1.1 201")
-
-
 def test_a_long_poll_whose_caller_left_uses_no_attempt(shared_sidecar):
     api = shared_sidecar.api
     with pytest.raises(TimeoutError):

@@ -7,12 +7,13 @@ from pathlib import Path
 import psycopg
 import pytest
 from aiohttp import ClientSession
-from aiohttp.test_utils import RawTestServer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from delayq.health import Supervisor
 from delayq.logs import Damper, TextFormatter
+from delayq_cli.servers.child import free_port
 from delayq_sidecar.health_port import HealthPort
+from delayq_sidecar.http.listener import listening
 from tests.support.app import App
 from tests.support.waiting import eventually, eventually_async
 
@@ -50,10 +51,11 @@ async def test_a_loop_that_dies_or_stalls_fails_the_health_check():
 
     supervisor = Supervisor()
     supervisor.spawn("healthy", healthy)
-    async with RawTestServer(HealthPort({}, supervisor, asyncio.Event()).handle) as server, ClientSession() as http:
+    handler, port = HealthPort({}, supervisor, asyncio.Event()).handle, free_port()
+    async with listening(handler, "127.0.0.1", port, "--health-port"), ClientSession() as http:
 
         async def health():
-            async with http.get(server.make_url("/healthz")) as response:
+            async with http.get(f"http://127.0.0.1:{port}/healthz") as response:
                 return response.status, await response.text()
 
         async def has_two_problems():

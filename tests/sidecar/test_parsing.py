@@ -13,9 +13,9 @@ from delayq.message import Claimed
 from delayq.names import QueueName
 from delayq_sidecar.api import parsing, types
 from delayq_sidecar.api.origin import refusal
-from delayq_sidecar.api.problems import problem_response
 from delayq_sidecar.delivery.client import Reply
 from delayq_sidecar.delivery.verdicts import judge_reply, retry_after
+from delayq_sidecar.http.problems import problem_response
 
 LABELS = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=100)
 VALUES = st.recursive(
@@ -48,14 +48,14 @@ def is_read_or_refused(parse, *arguments):
 @given(LABELS, LABELS, st.integers(-100, 100), LABELS, st.binary())
 def test_a_send_keeps_its_text(key, group, priority, attribute, body):
     query = urlencode({"key": key, "group": group, "priority": priority})
-    message = parsing.single_message(query, {"Delayq-Attr-Name": quote(attribute)}, body, 0)
+    message = parsing.single_message(query, {"delayq-attr-name": quote(attribute)}, body, 0)
     assert (message.key, message.group, message.priority, message.body) == (key, group, priority, body)
     assert json.loads(message.attributes) == {"name": attribute}
 
 
 @given(st.text() | st.dictionaries(FIELDS, st.text()).map(urlencode), st.text())
 def test_any_query_or_header_is_read_or_refused(query, header):
-    assert is_read_or_refused(parsing.single_message, query, {"Content-Type": header, "Delayq-Attr-a": header}, b"", 0)
+    assert is_read_or_refused(parsing.single_message, query, {"content-type": header, "delayq-attr-a": header}, b"", 0)
     assert is_read_or_refused(parsing.parse_query, query, types.ListOptions)
 
 
@@ -88,8 +88,8 @@ def test_any_token_is_read_or_refused(text):
 
 @given(st.from_regex(r"[a-z]{1,12}\.example(:[0-9]{1,4})?", fullmatch=True), st.text())
 def test_no_foreign_host_or_origin_passes(host, anything):
-    assert refusal({"Host": host}) and refusal({"Host": "localhost", "Origin": f"http://{host}"})
-    assert refusal({"Host": anything, "Sec-Fetch-Site": "cross-site"})
+    assert refusal({"host": host}) and refusal({"host": "localhost", "origin": f"http://{host}"})
+    assert refusal({"host": anything, "sec-fetch-site": "cross-site"})
 
 
 @given(st.binary() | st.text("0123456789.").map(str.encode))

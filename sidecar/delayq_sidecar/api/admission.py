@@ -5,18 +5,16 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 
-from aiohttp import web
-
-from delayq.errors import InvalidError, TooLargeError, UnavailableError
+from delayq.errors import InvalidError, UnavailableError
 from delayq.message import MIB
 from delayq.tasks import wait_for_event
-from delayq_sidecar.api.problems import RefusedError
+from delayq_sidecar.http.connection import too_large
+from delayq_sidecar.http.problems import RefusedError
+from delayq_sidecar.http.requests import Request
 
 _BYTES = 24 * MIB
-SMALL = 16 * 1024  # These are bounded by their number, so that large ones cannot keep an ack out.
 _WAIT_SECONDS = 2
-_MOST_WAITING = 32  # Each holds what was read along with its headers, up to 256 KiB.
-TRANSFER_SECONDS = 10
+_MOST_WAITING = 32  # More would not get their turn in time.
 
 
 class Budget:
@@ -67,44 +65,15 @@ class Budget:
         self._freed.set()
 
 
-def expected_size(request: web.BaseRequest, limit: int) -> int:
-    if not request.body_exists:
+def expected_size(request: Request, limit: int) -> int:
+    if request.length == 0:
         return 0
-    if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+    if request.headers.get("content-encoding", "identity").lower() != "identity":
         raise InvalidError("Content-Encoding", "is not supported; send the bytes as the handler should get them")
-    size = request.content_length
-    if size is not None and size > limit:
-        raise _too_large(limit)
-    return limit if size is None else size
-
-
-async def read_body(request: web.BaseRequest, limit: int) -> bytes:
-    stream = request.content
-    chunks = []
-    size = 0
-    try:
-        if stream.is_eof() and len(body := stream.read_nowait()) <= limit:  # It came with its headers, as most do.
-            return body
-        if stream.is_eof():
-            raise _too_large(limit)
-        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
-            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        async with asyncio.timeout(TRANSFER_SECONDS):
-            while chunk := await stream.readany():
-                if (size := size + len(chunk)) > limit:
-                    raise _too_large(limit)
-                chunks.append(chunk)
-    except TimeoutError:
-        raise RefusedError("timeout", f"the body did not arrive within {TRANSFER_SECONDS} s") from None
-    except (ConnectionError, web.RequestPayloadError):
-        raise InvalidError("body", "was cut short, or is not valid HTTP") from None
-    return b"".join(chunks)
+    if request.length is not None and request.length > limit:
+        raise too_large(limit)
+    return request.length or limit
 
 
 def _overloaded() -> RefusedError:
     return RefusedError("overloaded", "the sidecar holds too much data for other requests; try again")
-
-
-def _too_large(limit: int) -> TooLargeError:
-    size = f"{limit // MIB} MiB" if limit >= MIB else f"{limit // 1024} KiB"
-    return TooLargeError("body", f"is larger than {size}; split the request, or send a reference to the data")

@@ -15,9 +15,9 @@ from delayq.session import Report
 from delayq.times import MINUTE, SECOND, format_instant
 from delayq_sidecar.api import parsing, types
 from delayq_sidecar.api.parsing import duration, parse_json, parse_query
-from delayq_sidecar.api.problems import RefusedError
 from delayq_sidecar.delivery.puller import Gate, Puller
 from delayq_sidecar.documents import Message, claimed_document, stored_document
+from delayq_sidecar.http.problems import RefusedError
 from delayq_sidecar.served import Served
 from delayq_sidecar.tracing import Tracer
 

@@ -9,8 +9,8 @@ import msgspec
 
 from delayq.annotations import API_PORT
 from delayq_sidecar.api import types
-from delayq_sidecar.api.problems import Problem
 from delayq_sidecar.api.routes import ROUTES, Route
+from delayq_sidecar.http.problems import Problem
 
 _REFERENCE = "#/components/schemas/{name}"
 _PATH_PARAMETERS = {

@@ -14,12 +14,12 @@ def _is_local(host: str) -> bool:
 
 
 def refusal(headers: Mapping[str, str]) -> str | None:
-    """Why the request must be refused, if it must. `headers` ignores letter case."""
-    host = headers.get("Host", "localhost")
+    """Why the request must be refused, if it must. Header names are in lower case."""
+    host = headers.get("host", "localhost")
     if not _is_local(host):  # A page whose own name was made to resolve to loopback passes the other two tests.
         return "the Host header must name loopback: use 127.0.0.1 or localhost"
-    origin = headers.get("Origin")
-    if (origin is not None and origin != f"http://{host}") or headers.get("Sec-Fetch-Site", "none") not in (
+    origin = headers.get("origin")
+    if (origin is not None and origin != f"http://{host}") or headers.get("sec-fetch-site", "none") not in (
         "none",
         "same-origin",
     ):

@@ -136,7 +136,7 @@ def _new_message(options: types.SendOptions, body: bytes, content_type: str, now
 
 
 def single_message(query: str, headers: Mapping[str, str], body: bytes, now: float) -> NewMessage:
-    content_type = limits.check_content_type("Content-Type", headers.get("Content-Type") or "application/octet-stream")
+    content_type = limits.check_content_type("Content-Type", headers.get("content-type") or "application/octet-stream")
     message = _new_message(parse_query(query, types.SendOptions), body, content_type, now)
     if attributes := _header_attributes(headers.items()):
         message.attributes = limits.encode_attributes("Delayq-Attr", attributes)
@@ -146,14 +146,12 @@ def single_message(query: str, headers: Mapping[str, str], body: bytes, now: flo
 def _header_attributes(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
     attributes: dict[str, str] = {}
     for header, value in headers:
-        if header[:7].lower() != "delayq-" or header.lower() == "delayq-token":
+        if header[:7] != "delayq-" or header == "delayq-token":
             continue
-        if not header.lower().startswith(_ATTRIBUTE_PREFIX):  # Ignoring a Delayq-Delay would send the message early.
-            raise InvalidError(header, "is not a request header; options go in the query, attributes in Delayq-Attr-*")
-        name = header[len(_ATTRIBUTE_PREFIX) :].lower()
-        if name in attributes:
-            raise InvalidError(header, "is given twice")
-        attributes[name] = unquoted(header, value)
+        if not header.startswith(_ATTRIBUTE_PREFIX):  # Ignoring a Delayq-Delay would send the message early.
+            problem = "is not a request header; options go in the query, attributes in Delayq-Attr-*"
+            raise InvalidError(header.title(), problem)
+        attributes[header.removeprefix(_ATTRIBUTE_PREFIX)] = unquoted(header.title(), value)
     return attributes
 
 

@@ -1,29 +1,27 @@
-"""Takes an HTTP request to its handler and back. It uses aiohttp's low-level server, and no router or middleware."""
+"""Takes an HTTP request to its handler and back."""
 
-import asyncio
-import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import msgspec
-from aiohttp import web
 
-from delayq.errors import DelayqError, shown
+from delayq.errors import InvalidError, shown
 from delayq.message import check_label
 from delayq.postgres.store import Target
 from delayq_sidecar.api import parsing, types
-from delayq_sidecar.api.admission import SMALL, TRANSFER_SECONDS, Budget, expected_size, read_body
+from delayq_sidecar.api.admission import Budget, expected_size
 from delayq_sidecar.api.handlers import Call
 from delayq_sidecar.api.origin import refusal
-from delayq_sidecar.api.problems import RefusedError, problem_response
 from delayq_sidecar.api.routes import ROUTES, Route
+from delayq_sidecar.http.connection import SMALL, Connection
+from delayq_sidecar.http.problems import RefusedError
+from delayq_sidecar.http.requests import Request
+from delayq_sidecar.http.responses import Response
 from delayq_sidecar.served import Served
 from delayq_sidecar.tracing import Tracer
 
-log = logging.getLogger(__name__)
-
 _PREFIX = "/v1/queues/"
 _MOST_REQUESTS = 2000
-_JSON = {"Content-Type": "application/json"}
 _BY_PATH = {path: {r.method: r for r in ROUTES if r.path == path} for path in {route.path for route in ROUTES}}
 
 
@@ -36,24 +34,20 @@ class Api:
         self._requests = 0
         self.closing = False
 
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def handle(self, request: Request, connection: Connection) -> Response:
         self._requests += 1
         try:
             if why := refusal(request.headers):
                 raise RefusedError("forbidden", why)
             if self._requests > _MOST_REQUESTS:
                 raise RefusedError("overloaded", f"more than {_MOST_REQUESTS} requests are open; use /batch")
-            path, _, query = request.raw_path.partition("?")
+            for name in request.repeated:
+                if name == "content-type" or name.startswith("delayq-attr-"):
+                    raise InvalidError(name.title(), "is given twice")
+            path, _, query = request.target.partition("?")
             if path.startswith(_PREFIX):
-                return await self._answer(request, await self._call(request, path[len(_PREFIX) :], query))
-            return await self._answer(request, self._outside_queues(request.method, path, query))
-        except DelayqError as error:
-            # Its frames hold the bodies and, through a future, the error itself: a cycle that is collected too late.
-            error.__traceback__ = error.__context__ = None
-            return problem_response(error)
-        except Exception:
-            log.exception("a request failed")
-            return problem_response(RefusedError("internal", "the sidecar failed; see its log"))
+                return self._answer(await self._call(request, connection, path[len(_PREFIX) :], query))
+            return self._answer(self._outside_queues(request.method, path, query))
         finally:
             self._requests -= 1
 
@@ -74,7 +68,7 @@ class Api:
         names = ((served.queue.name, served.puller is not None) for served in self._queues.values())
         return types.Queues([types.QueueEntry(name.name, name.namespace, consume) for name, consume in names])
 
-    async def _call(self, request: web.BaseRequest, path: str, query: str) -> object:
+    async def _call(self, request: Request, connection: Connection, path: str, query: str) -> object:
         name, slash, rest = path.partition("/")
         served = self._queues.get(name)
         if served is None:
@@ -88,15 +82,15 @@ class Api:
             parsing.parse_query(query, types.Request)
 
         def gone() -> bool:
-            return self.closing or request.transport is None or request.transport.is_closing()
+            return self.closing or connection.gone()
 
         size = expected_size(request, route.max_bytes)
-        if held := size if size > SMALL else 0:
+        if held := size if size > SMALL else 0:  # Small ones are bounded by their number, and never kept out.
             await self._budget.take(held)
         try:
             call = Call(served, query, request.headers, b"", target, self._tracer, gone, self._budget.fetching)
             if size:
-                call.body = await read_body(request, route.max_bytes)
+                call.body = await connection.read_body(request, route.max_bytes)
             if held and len(call.body) < size:  # It came in chunks, with no length.
                 needed = len(call.body) if len(call.body) > SMALL else 0
                 self._budget.release(held - needed)
@@ -106,29 +100,13 @@ class Api:
             if held:
                 self._budget.release(held)
 
-    async def _answer(self, request: web.BaseRequest, result: object) -> web.StreamResponse:
+    def _answer(self, result: object) -> Response:
         status, document = result if isinstance(result, tuple) else (200, result)
-        if document is None:
-            return web.Response(status=status)
-        body = msgspec.json.encode(document)
-        response = web.Response(status=status, headers=_JSON, body=body)
-        if len(body) > SMALL:
-            del result, document
-            await self._send_now(request, response, len(body))
+        response = Response(status, b"" if document is None else msgspec.json.encode(document))
+        if (size := len(response.body)) > SMALL:
+            self._budget.charge(size)
+            response.on_sent = partial(self._budget.release, size)
         return response
-
-    async def _send_now(self, request: web.BaseRequest, response: web.Response, size: int) -> None:
-        """A large answer counts against the budget until it has left, and a reader that stalls is cut off."""
-        self._budget.charge(size)
-        try:
-            async with asyncio.timeout(TRANSFER_SECONDS):
-                await response.prepare(request)
-                await response.write_eof()
-        except (TimeoutError, ConnectionError):
-            if request.transport:
-                request.transport.abort()
-        finally:
-            self._budget.release(size)
 
 
 def _find_route(method: str, path: str) -> tuple[Route, Target | None]:

@@ -3,10 +3,10 @@
 from typing import Annotated
 
 import msgspec
-from aiohttp import web
 from msgspec import UNSET, Meta, UnsetType
 
 from delayq.errors import ConflictError, DelayqError, InvalidError, NotFoundError, TooLargeError, UnavailableError
+from delayq_sidecar.http.responses import Response
 
 KINDS = {
     "invalid": (400, "Invalid request"),
@@ -47,8 +47,8 @@ class RefusedError(DelayqError):
         self.headers = headers or {}
 
 
-def problem_response(error: DelayqError) -> web.Response:
-    headers = {"Content-Type": "application/problem+json"}
+def problem_response(error: DelayqError) -> Response:
+    headers: dict[str, str] = {}
     if isinstance(error, RefusedError):
         kind = error.kind
         headers |= error.headers
@@ -61,7 +61,7 @@ def problem_response(error: DelayqError) -> web.Response:
         headers["Retry-After"] = "1"
     field = _text(error.field) if isinstance(error, InvalidError) else UNSET
     problem = Problem(f"urn:delayq:problem:{kind}", title, status, _text(str(error)), field)
-    return web.Response(status=status, headers=headers, body=msgspec.json.encode(problem))
+    return Response(status, msgspec.json.encode(problem), "application/problem+json", headers)
 
 
 def _text(text: str) -> str:

@@ -1,0 +1,212 @@
+"""One caller's connection. One task answers its requests in order, and is not cancelled when the caller hangs up.
+
+The socket is read only while there is a use for more: the unread bytes stay with the sender.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import cast
+
+from delayq.errors import DelayqError, InvalidError, TooLargeError
+from delayq.message import MIB
+from delayq_sidecar.http.problems import RefusedError, problem_response
+from delayq_sidecar.http.requests import Request, RequestReader
+from delayq_sidecar.http.responses import Response, encode_head
+
+log = logging.getLogger(__name__)
+
+Handler = Callable[[Request, "Connection"], Awaitable[Response]]
+
+SMALL = 16 * 1024  # A body up to this is read before its handler asks.
+TRANSFER_SECONDS = 10
+_BUFFER = memoryview(bytearray(256 * 1024))  # Each read is parsed before the next, so all connections share it.
+_SMALL_BUFFER = _BUFFER[:SMALL]
+
+
+class Connection(asyncio.BufferedProtocol):
+    def __init__(self, handler: Handler, everyone: set["Connection"]) -> None:
+        self._handler = handler
+        self._everyone = everyone
+        self._loop = asyncio.get_running_loop()
+        self._reader = RequestReader()
+        self._transport: asyncio.Transport
+        self._waiter: asyncio.Future[None] | None = None
+        self._wanted = SMALL  # how much of the first request's body may be held
+        self._paused = self._writing = self._last = self._lost = self._discarding = False
+        self.task: asyncio.Task[None]
+
+    def gone(self) -> bool:
+        return self._lost or self._transport.is_closing()
+
+    async def read_body(self, request: Request, limit: int) -> bytes:
+        if not request.complete:
+            if _expects_continue(request) and not self.gone():
+                self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                del request.headers["expect"]
+            self._wanted = limit
+            if not await self._until(lambda: request.complete or request.received > limit or bool(self._reader.fault)):
+                self._last = True
+                if not self._lost:
+                    raise _too_slow("body")
+        if request.received > limit:
+            raise too_large(limit)
+        if not request.complete:
+            raise InvalidError("body", "was cut short, or is not valid HTTP")
+        chunks, request.chunks = request.chunks, None
+        return b"".join(chunks or ())
+
+    def finish(self) -> None:
+        """Close once the request in hand, if there is one, is answered."""
+        self._last = True
+        if not self._reader.requests:
+            self._transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast("asyncio.Transport", transport)
+        self._transport.set_write_buffer_limits(0)
+        self._everyone.add(self)
+        self.task = self._loop.create_task(self._serve())
+
+    def get_buffer(self, _hint: int) -> memoryview:
+        """Only a body that was asked for is read in large pieces."""
+        if self._wanted > SMALL:
+            request = self._reader.requests[0]
+            return _BUFFER[: max((request.length or 0) - request.received, SMALL)]
+        return _SMALL_BUFFER
+
+    def buffer_updated(self, count: int) -> None:
+        if not self._discarding:
+            self._reader.feed(_BUFFER[:count])
+            self._regulate()
+            self._wake()
+
+    def connection_lost(self, _error: Exception | None) -> None:
+        self._lost = True
+        self._reader.close()
+        self._wake()
+
+    def pause_writing(self) -> None:
+        self._writing = True
+
+    def resume_writing(self) -> None:
+        self._writing = False
+        self._wake()
+
+    async def _serve(self) -> None:
+        reader = self._reader
+        try:
+            while True:
+                while not (reader.requests or reader.begun or reader.fault or self._lost):
+                    await self._change()
+                if not reader.requests and not await self._head_arrives():
+                    break
+                if not await self._answer(reader.requests[0]):
+                    break
+                reader.requests.popleft()
+                self._regulate()
+            await self._linger()
+        finally:
+            self._everyone.discard(self)
+            if not self._lost:
+                self._transport.abort()
+
+    async def _head_arrives(self) -> bool:
+        reader = self._reader
+        await self._until(lambda: bool(reader.requests or reader.fault))
+        if not reader.requests:
+            await self._send(problem_response(reader.fault or _too_slow("headers")), keep_alive=False)
+        return bool(reader.requests)
+
+    async def _answer(self, request: Request) -> bool:
+        """Whether the connection can carry another request."""
+        try:
+            response = await self._handler(request, self)
+        except DelayqError as error:
+            # Its frames hold the bodies and, through a future, the error itself: a cycle that is collected too late.
+            error.__traceback__ = error.__context__ = None
+            response = problem_response(error)
+        except Exception:
+            log.exception("a request failed")
+            response = problem_response(RefusedError("internal", "the sidecar failed; see its log"))
+        request.chunks, self._wanted = None, SMALL
+        # A caller that was not told to continue may send its body or its next request, and we could not tell which.
+        unclear = not request.complete and (self._reader.fault is not None or _expects_continue(request))
+        keep_alive = request.keep_alive and not (self._last or unclear)
+        sent = await self._send(response, keep_alive=keep_alive, head_only=request.method == "HEAD")
+        if not request.complete and not (self._last or unclear):  # Many clients read nothing until they have sent all.
+            await self._until(lambda: request.complete or self._reader.fault is not None)
+        return sent and keep_alive and request.complete and not self._last
+
+    async def _send(self, response: Response, *, keep_alive: bool, head_only: bool = False) -> bool:
+        """A reader that stalls is cut off."""
+        try:
+            if self.gone():
+                return False
+            self._transport.write(encode_head(response, keep_alive=keep_alive) + (b"" if head_only else response.body))
+            response.body = b""
+            if self._writing and not await self._until(lambda: not self._writing):
+                self._transport.abort()
+                return False
+            return True
+        finally:
+            if response.on_sent:
+                response.on_sent()
+
+    async def _linger(self) -> None:
+        """Closing a socket with unread bytes resets it, and the caller could lose our answer."""
+        requests = self._reader.requests
+        unread = self._reader.fault or len(requests) > 1 or (requests and not requests[0].complete)
+        requests.clear()
+        if not self.gone():
+            self._discarding = True
+            if unread:
+                self._transport.write_eof()
+            else:
+                self._transport.close()
+        await self._until(lambda: self._lost)
+
+    def _regulate(self) -> None:
+        """With one request in hand reading goes on, which is how a long poll learns that its caller has left."""
+        requests = self._reader.requests
+        full = len(requests) > 1
+        if requests and not (request := requests[0]).complete:
+            full = request.chunks is not None and request.received > self._wanted
+        if full != self._paused and not self.gone():
+            self._paused = full
+            if full:
+                self._transport.pause_reading()
+            else:
+                self._transport.resume_reading()
+
+    async def _until(self, done: Callable[[], bool]) -> bool:
+        """False if the time for a transfer ran out first, or the caller left."""
+        self._regulate()
+        try:
+            async with asyncio.timeout(TRANSFER_SECONDS):
+                while not (done() or self._lost):
+                    await self._change()
+        except TimeoutError:
+            pass
+        return done()
+
+    def _change(self) -> asyncio.Future[None]:
+        self._waiter = self._loop.create_future()
+        return self._waiter
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+
+def _expects_continue(request: Request) -> bool:
+    return request.headers.get("expect", "").lower() == "100-continue"
+
+
+def _too_slow(part: str) -> RefusedError:
+    return RefusedError("timeout", f"the {part} did not arrive within {TRANSFER_SECONDS} s")
+
+
+def too_large(limit: int) -> TooLargeError:
+    size = f"{limit // MIB} MiB" if limit >= MIB else f"{limit // 1024} KiB"
+    return TooLargeError("body", f"is larger than {size}; split the request, or send a reference to the data")

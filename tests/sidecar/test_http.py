@@ -1,0 +1,207 @@
+"""The server as clients of every kind meet it, and the reader behind it."""
+
+import http.client
+import json
+import socket
+from contextlib import contextmanager
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from delayq_sidecar.http.requests import RequestReader
+
+MIB = 1 << 20
+SEND = b"POST /v1/queues/jobs/messages HTTP/1.1\r\nHost: localhost\r\nContent-Type: text/plain\r\n"
+OFFER = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n"
+
+
+def framed(body, *, chunked=False):
+    if not chunked:
+        return b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
+    chunks = b"".join(b"%x\r\n%b\r\n" % (len(part), part) for part in (body[:3], body[3:]) if part)
+    return b"Transfer-Encoding: chunked\r\n\r\n%b0\r\nDelayq-Attr-Trailer: x\r\n\r\n" % chunks
+
+
+class Wire:
+    def __init__(self, connection):
+        self.send = connection.sendall
+        self.file = connection.makefile("rb")
+
+    def answer(self, *, body=True):
+        status, headers = int(self.file.readline().split()[1]), http.client.parse_headers(self.file)
+        return status, headers, self.file.read(int(headers.get("Content-Length", 0)) if body else 0)
+
+    def problem(self):
+        status, _, body = self.answer()
+        return status, json.loads(body)["field"]
+
+    def is_closed(self):
+        return self.file.read() == b""
+
+
+@contextmanager
+def connected(port):
+    with socket.create_connection(("127.0.0.1", port), timeout=30) as connection:
+        wire = Wire(connection)
+        with wire.file:
+            yield wire
+
+
+@pytest.fixture
+def wire(shared_sidecar):
+    with connected(shared_sidecar.port) as wire:
+        yield wire
+
+
+def bodies(sidecar):
+    return [message["body"] for message in sidecar.api.receive(max=1000)]
+
+
+@given(st.lists(st.tuples(st.binary(max_size=50), st.booleans(), st.booleans()), max_size=5), st.data())
+def test_requests_read_the_same_however_they_are_split(sent, data):
+    stream = b"".join(SEND + OFFER * offer + framed(body, chunked=chunked) for body, chunked, offer in sent)
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(stream)), max_size=8)))
+    reader = RequestReader()
+    for start, end in zip([0, *cuts], [*cuts, len(stream)], strict=True):
+        reader.feed(memoryview(stream)[start:end])
+    assert reader.fault is None
+    assert [b"".join(request.chunks) for request in reader.requests] == [body for body, _, _ in sent]
+    for request in reader.requests:
+        assert (request.complete, request.target, request.headers["host"]) == (
+            True,
+            SEND.split()[1].decode(),
+            "localhost",
+        )
+        assert "delayq-attr-trailer" not in request.headers
+
+
+@given(st.booleans(), st.booleans(), st.lists(st.tuples(st.integers(0, 250), st.binary(max_size=4)), max_size=4))
+def test_a_damaged_request_is_read_or_refused(offer, chunked, damage):
+    stream = bytearray(SEND + OFFER * offer + framed(b"hello", chunked=chunked))
+    for position, replacement in damage:
+        stream[position : position + 1] = replacement
+    reader = RequestReader()
+    reader.feed(bytes(stream))
+    assert reader.fault or reader.requests or reader.begun
+    for request in reader.requests:
+        assert not request.complete or request.length in (None, len(b"".join(request.chunks)))
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_of_http2_is_passed_over_and_the_body_is_kept(chunked, shared_sidecar, wire):
+    wire.send(2 * (SEND + OFFER + framed(b"from Java", chunked=chunked)))
+    assert [wire.answer()[0] for _ in range(2)] == [201, 201]
+    assert bodies(shared_sidecar) == ["from Java"] * 2
+
+
+def test_pipelined_requests_are_answered_in_order(shared_sidecar, wire):
+    texts = [str(number) * (40_000 if number == 50 else 1) for number in range(100)]
+    wire.send(b"".join(SEND + framed(text.encode()) for text in texts))
+    ids = [int(json.loads(wire.answer()[2])["id"]) for _ in texts]
+    assert ids == sorted(ids)
+    assert bodies(shared_sidecar) == texts
+
+
+def test_connections_are_kept_as_each_version_expects(shared_sidecar):
+    for request, kept in {
+        b"HTTP/1.1": True,
+        b"HTTP/1.1\r\nConnection: close": False,
+        b"HTTP/1.0": False,
+        b"HTTP/1.0\r\nConnection: Keep-Alive": True,
+    }.items():
+        with connected(shared_sidecar.port) as wire:
+            for _ in range(2 if kept else 1):
+                wire.send(b"GET /v1/queues %b\r\n\r\n" % request)
+                status, headers, _ = wire.answer()
+                assert (status, headers["Connection"]) == (200, "keep-alive" if kept else "close")
+            assert kept or wire.is_closed()
+
+
+def test_answers_with_no_body_leave_the_connection_in_step(shared_sidecar, wire):
+    message_id = shared_sidecar.api.send()["id"].encode()
+    wire.send(b"HEAD /v1/queues HTTP/1.1\r\n\r\nDELETE /v1/queues/jobs/messages/%b HTTP/1.1\r\n\r\n" % message_id)
+    assert wire.answer(body=False)[0] == 405
+    status, headers, _ = wire.answer()
+    assert (status, headers["Content-Length"]) == (204, None)
+    wire.send(SEND + framed(b""))
+    assert wire.answer()[0] == 201
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_client_that_sends_all_before_it_reads_gets_its_refusal(chunked, shared_sidecar, wire):
+    wire.send(SEND + framed(bytes(20 * MIB), chunked=chunked) + SEND + framed(b"next"))
+    assert wire.problem() == (413, "body")
+    assert wire.answer()[0] == 201
+    assert bodies(shared_sidecar) == ["next"]
+
+
+def test_a_body_is_asked_for_only_if_it_is_wanted(wire):
+    wire.send(SEND + b"Expect: 100-continue\r\nContent-Length: 2\r\n\r\n")
+    assert wire.answer()[0] == 100
+    wire.send(b"hi")
+    assert wire.answer()[0] == 201
+    wire.send(SEND + b"Expect: 100-continue\r\nContent-Length: %d\r\n\r\n" % (2 * MIB))
+    assert wire.problem() == (413, "body")
+    assert wire.is_closed()
+
+
+@pytest.mark.parametrize(
+    ("sent", "status", "field"),
+    [
+        (b"\x16\x03\x01\x02\x00\x01", 400, "request"),  # TLS
+        (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 400, "request"),
+        (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", 400, "request"),
+        (SEND + b"Authorization : hunter2\r\n\r\n", 400, "request"),
+        (SEND + b"Content-Length: 1\r\n" + framed(b"hi"), 400, "request"),
+        (SEND + b"Content-Length: 1\r\n" + framed(b"hi", chunked=True), 400, "request"),
+        (SEND + b"Transfer-Encoding: gzip, chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n", 400, "Transfer-Encoding"),
+        (SEND + b"Transfer-Encoding: chunked\r\n\r\n1\r\nx\r\nzz\r\n", 400, "body"),
+        (SEND + b"Transfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\nTrailer: " + b"x" * MIB, 400, "body"),
+        (SEND + b"Long: " + b"x" * MIB, 413, "headers"),
+        (b"GET /" + b"x" * MIB, 413, "headers"),
+        (SEND + b"Many: x\r\n" * 200 + framed(b"hi"), 413, "headers"),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_what_is_not_http_is_refused_after_what_was(sent, status, field, shared_sidecar, wire):
+    wire.send(SEND + framed(b"good") + sent)
+    assert wire.answer()[0] == 201
+    assert wire.problem() == (status, field)
+    assert wire.is_closed()
+    assert bodies(shared_sidecar) == ["good"]
+    assert "hunter2" not in shared_sidecar.log.read_text()
+
+
+@pytest.mark.parametrize("name", ["Content-Type", "Delayq-Attr-A"])
+def test_a_header_of_the_message_that_is_given_twice_is_refused(name, wire):
+    wire.send(SEND + f"{name}: a/b\r\n{name.upper()}: c/d\r\n".encode() + framed(b"hi"))
+    assert wire.problem() == (400, name)
+
+
+def test_a_second_host_does_not_hide_a_foreign_one(wire):
+    wire.send(b"GET /v1/queues HTTP/1.1\r\nHost: shop.example\r\nHost: localhost\r\n\r\n")
+    assert wire.answer()[0] == 403
+
+
+def test_a_body_that_is_cut_short_is_not_stored(shared_sidecar):
+    with socket.create_connection(("127.0.0.1", shared_sidecar.port), timeout=30) as connection:
+        connection.sendall(SEND + framed(b"the whole body")[:-1])
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.recv(1) == b""
+    shared_sidecar.api.send(b"next", headers={"Content-Type": "text/plain"})
+    assert bodies(shared_sidecar) == ["next"]
+
+
+@pytest.mark.slow
+def test_requests_that_stall_are_cut_off_and_an_idle_connection_is_not(shared_sidecar, wire):
+    wire.send(SEND + framed(b"hi") + b"\r\n")  # Some clients end a body so.
+    assert wire.answer()[0] == 201
+    with connected(shared_sidecar.port) as in_head, connected(shared_sidecar.port) as in_body:
+        in_head.send(SEND)
+        in_body.send(SEND + framed(b"hi")[:-1])
+        for stalled in (in_head, in_body):
+            assert stalled.answer()[0] == 408
+            assert stalled.is_closed()
+    wire.send(SEND + framed(b"hi"))
+    assert wire.answer()[0] == 201
