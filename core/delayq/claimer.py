@@ -57,6 +57,7 @@ class Claimer:
         self._maybe.set()
         self._waiters = 0
         self._from_postgres = True  # Redis may not know of the work: go on like this while claims come back full.
+        self._news = 0  # counts the reasons to look in Postgres, so that a claim notices those that came meanwhile
         self._popped: list[tuple[int, int]] = []
         self._bookmark = Bookmark()
         self._rest_until = 0.0
@@ -127,7 +128,9 @@ class Claimer:
 
     def _hear(self, news: str) -> None:
         if news in ("ready", "overlooked", "changed", "reconnected"):
-            self._from_postgres = self._from_postgres or news != "changed" or not self._session.redis.index
+            if news != "changed" or not self._session.redis.index:
+                self._from_postgres = True
+                self._news += 1
             self._maybe.set()
             if news == "changed":
                 self._rest_until = 0
@@ -139,13 +142,13 @@ class Claimer:
 
     async def _claim_from_index(self, count: int, visibility: int | None) -> list[Claimed]:
         self._give_back_popped()
-        self._from_postgres = False
+        news = self._news
         start = self._bookmark.position()
         claimed = await self._lease(count, visibility, start)
         if not claimed and start is not HEAD:
             claimed = await self._lease(count, visibility, start := HEAD)
         self._bookmark.note(start, claimed)
-        self._from_postgres = self._from_postgres or _is_full(claimed, count)
+        self._from_postgres = self._news != news or _is_full(claimed, count)
         self._announcer.claimed_elsewhere([message.id for message in claimed])
         self._claimed["postgres"].inc(len(claimed))
         return claimed
