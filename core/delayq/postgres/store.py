@@ -33,7 +33,7 @@ def _columns(messages: Sequence[NewMessage]) -> list[tuple[Any, ...] | None]:
     return [None if column.count(None) == count else column for column in zip(*map(astuple, messages), strict=True)]
 
 
-def _shortened(column: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
+def _shortened(column: Any) -> Any:
     """One value where all are the same, which saves the driver 0.6 µs on each."""
     return column[:1] if column and column.count(column[0]) == len(column) else column
 
@@ -88,11 +88,12 @@ class Store:
 
     async def ack(self, leases: Sequence[Lease], *, late: bool) -> tuple[list[str], bool]:
         """For each lease `acked`, `stale` or `busy`; and whether a group's slot was freed."""
-        arguments = (*map(Integers.of, zip(*leases, strict=True)), late)
+        ids, tokens = zip(*leases, strict=True)
         try:
+            arguments = (Integers.of(ids), Integers.of(_shortened(tokens)), late)
             (row,) = await self._pool.call("ack_at_once", *arguments, lane=Lane.LEASES)
         except ContendedError:
-            (row,) = await self._pool.call("ack", *arguments, lane=Lane.LEASES)
+            (row,) = await self._pool.call("ack", ids, tokens, late, lane=Lane.LEASES)
         return _results(len(leases), "acked", row), row["o_freed_slot"]
 
     async def extend(self, leases: Sequence[Lease], visibility: int | None, *, late: bool) -> list[str]:

@@ -67,6 +67,8 @@ DECLARE
     s @schema@.settings;
     v_now timestamptz;
     v_rows tid[];
+    v_sizes integer[];
+    v_bytes bigint;
     v_search_seconds real;
 BEGIN
     SELECT * INTO s FROM @schema@.settings WHERE only_row;
@@ -103,11 +105,13 @@ BEGIN
     ), candidates (address, size) AS (
         (TABLE named) UNION ALL (TABLE higher) UNION ALL (TABLE resumed) UNION ALL (TABLE lower) LIMIT p_max
     )
-    SELECT array_agg(address) INTO v_rows
-    FROM (SELECT address, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM candidates) sized
-    WHERE before < p_max_bytes;
+    SELECT array_agg(address), array_agg(size), sum(size) INTO v_rows, v_sizes, v_bytes FROM candidates;
     IF v_rows IS NULL THEN
         RETURN;
+    ELSIF v_bytes > p_max_bytes THEN
+        SELECT v_rows[:count(*)] INTO v_rows
+        FROM (SELECT sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM unnest(v_sizes) size) sized
+        WHERE before < p_max_bytes;
     END IF;
     v_search_seconds := date_part('epoch', clock_timestamp() - v_now);
 

@@ -41,27 +41,29 @@ BEGIN
 END $$;
 
 -- The same without locking first, at 5.7 µs a row against 8.5. A locked row fails it at once, and the caller falls back.
+-- One lease stands for all, which saves a fifth.
 CREATE OR REPLACE FUNCTION @schema@.ack_at_once(
     p_ids bigint[], p_leases bigint[], p_late boolean,
     OUT o_stale integer[], OUT o_busy integer[], OUT o_freed_slot boolean
 ) LANGUAGE plpgsql @pinned_plans@ SET lock_timeout = '5ms' AS $$
 DECLARE
     v_valid_after timestamptz := CASE WHEN p_late THEN '-infinity' ELSE @schema@.clock() END;
+    v_only_lease bigint := CASE WHEN cardinality(p_leases) = 1 THEN p_leases[1] END;
     v_ids bigint[];
     v_leases bigint[];
 BEGIN
     WITH gone AS (
         DELETE FROM @schema@.messages
         WHERE id = ANY (p_ids) AND visible_at > v_valid_after
-            -- IS TRUE makes it a hash lookup. As a join, its order would depend on the table's statistics.
-            AND ((id, lease) IN (SELECT unnest(p_ids), unnest(p_leases))) IS TRUE
+            -- Inside an expression, IN is a hash lookup. As a join, its order would depend on the table's statistics.
+            AND coalesce(lease = v_only_lease, (id, lease) IN (SELECT unnest(p_ids), unnest(p_leases)))
         RETURNING id, lease, slot
     )
     SELECT array_agg(id), array_agg(lease), count(slot) > 0 INTO v_ids, v_leases, o_freed_slot FROM gone;
     IF cardinality(v_ids) IS DISTINCT FROM cardinality(p_ids) THEN
         o_stale := ARRAY(
             SELECT position FROM unnest(p_ids, p_leases) WITH ORDINALITY r (id, lease, position)
-            WHERE (id, lease) NOT IN (SELECT unnest(v_ids), unnest(v_leases)));
+            WHERE (id, coalesce(lease, v_only_lease)) NOT IN (SELECT unnest(v_ids), unnest(v_leases)));
     END IF;
 END $$;
 
