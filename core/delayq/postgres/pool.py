@@ -27,7 +27,7 @@ _SPARE_SECONDS = 2.0  # An extra connection that has not earned its place for th
 _CROWDED_SECONDS = 10.0  # No extra connection is opened for this long after connections were found scarce.
 _RECONNECT_SECONDS = (0.1, 1.0)  # first and longest wait
 # Two statements that merely meet now and then neither earn a connection nor keep one. Counts are for one heartbeat.
-_GROW_AFTER_SECONDS = 0.1
+_GROW_AFTER_SECONDS = 0.1  # of waiting, by all callers together
 _GROW_AFTER_WAITS = 20
 _KEEP_AFTER_USES = 10
 
@@ -59,6 +59,7 @@ class Pool:
         self._retry_at = 0.0
         self._backoff = _RECONNECT_SECONDS[0]
         self._waits = 0
+        self._waited = 0.0
         self._uses: Counter[Link] = Counter()
         self._earned_at: dict[Link, float] = {}
         self._statements: dict[str, str] = {}
@@ -97,7 +98,7 @@ class Pool:
     async def tidy(self) -> None:
         """Close extra connections that are idle, or that other processes need more."""
         now, uses = time.monotonic(), self._uses
-        self._waits, self._uses = 0, Counter()
+        self._waits, self._waited, self._uses = 0, 0, Counter()
         self._earned_at = {
             link: now if uses[link] > _KEEP_AFTER_USES else self._earned_at.get(link, now) for link in self._links
         }
@@ -138,7 +139,8 @@ class Pool:
         future: asyncio.Future[Link] = loop.create_future()
         self._lanes[lane].append(future)
         self._waits += 1
-        if not self._links or self._waits > _GROW_AFTER_WAITS:
+        started = time.monotonic()
+        if not self._links or self._waits > _GROW_AFTER_WAITS or self._waited > _GROW_AFTER_SECONDS:
             self._grow()
         timers = (
             loop.call_later(_GROW_AFTER_SECONDS, self._grow),
@@ -152,6 +154,7 @@ class Pool:
                 self._release(future.result())
             raise
         finally:
+            self._waited += time.monotonic() - started
             for timer in timers:
                 timer.cancel()
 
