@@ -120,6 +120,14 @@ def test_bodies_that_all_arrive_in_one_instant(make_queue, processes):
         assert clients[-1].recv(12) in (b"HTTP/1.1 429", b"HTTP/1.1 408")
 
 
+def test_a_body_in_the_smallest_chunks(make_queue, processes):
+    sidecar = processes.sidecar(make_queue())
+    head = b"POST /v1/queues/jobs/batch HTTP/1.1\r\nHost: 127.0.0.1\r\nTransfer-Encoding: chunked\r\n\r\n"
+    with bounded(sidecar, 30 * MIB), socket.create_connection(("127.0.0.1", sidecar.port), timeout=60) as client:
+        client.sendall(head + b"2\r\n  \r\n" * 600_000 + b'f\r\n{"messages":[]}\r\n0\r\n\r\n')
+        assert client.recv(12) == b"HTTP/1.1 200"
+
+
 def test_deeply_nested_json(make_queue, processes):
     sidecar = processes.sidecar(make_queue())
     nested = b"[" * (MIB // 2) + b"]" * (MIB // 2)

@@ -151,6 +151,7 @@ def test_a_body_is_asked_for_only_if_it_is_wanted(wire):
     [
         (b"\x16\x03\x01\x02\x00\x01", 400, "request"),  # TLS
         (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 400, "request"),
+        ("GET /v1/queues/jobs/keys/é HTTP/1.1\r\n\r\n".encode(), 400, "URL"),
         (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", 400, "request"),
         (SEND + b"Authorization : hunter2\r\n\r\n", 400, "request"),
         (SEND + b"Content-Length: 1\r\n" + framed(b"hi"), 400, "request"),
@@ -165,7 +166,7 @@ def test_a_body_is_asked_for_only_if_it_is_wanted(wire):
     ids=lambda value: "" if isinstance(value, bytes) else None,
 )
 def test_what_is_not_http_is_refused_after_what_was(sent, status, field, shared_sidecar, wire):
-    wire.send(SEND + framed(b"good") + sent)
+    wire.send(SEND + framed(b"good", chunked=True) + sent)
     assert wire.answer()[0] == 201
     assert wire.problem() == (status, field)
     assert wire.is_closed()
@@ -177,6 +178,21 @@ def test_what_is_not_http_is_refused_after_what_was(sent, status, field, shared_
 def test_a_header_of_the_message_that_is_given_twice_is_refused(name, wire):
     wire.send(SEND + f"{name}: a/b\r\n{name.upper()}: c/d\r\n".encode() + framed(b"hi"))
     assert wire.problem() == (400, name)
+
+
+@pytest.mark.parametrize("more", [b"", b"Connection: close\r\n"])
+def test_a_length_that_counts_characters_is_refused(more, shared_sidecar, wire):
+    wire.send(SEND + more + "Content-Length: 5\r\n\r\nhéllo".encode())
+    assert wire.problem() == (400, "Content-Length")
+    assert wire.is_closed()
+    assert shared_sidecar.api.is_empty()
+
+
+def test_a_trace_header_that_two_libraries_added_is_kept(shared_sidecar, wire):
+    parent = f"00-{'a' * 32}-{'b' * 16}-01"
+    wire.send(SEND + 2 * f"traceparent: {parent}\r\n".encode() + framed(b"hi"))
+    assert wire.answer()[0] == 201
+    assert shared_sidecar.api.receive()[0]["traceparent"] == parent
 
 
 def test_a_second_host_does_not_hide_a_foreign_one(wire):

@@ -33,7 +33,11 @@ class Connection(asyncio.BufferedProtocol):
         self._transport: asyncio.Transport
         self._waiter: asyncio.Future[None] | None = None
         self._wanted = SMALL  # how much of the first request's body may be held
-        self._paused = self._writing = self._last = self._lost = self._discarding = False
+        self._paused = False  # The socket is not being read.
+        self._writing = False  # Some of an answer has not left yet.
+        self._last = False  # The request in hand is the connection's last.
+        self._discarding = False  # Nothing more will be answered.
+        self._lost = False
         self.task: asyncio.Task[None]
 
     def gone(self) -> bool:
@@ -53,6 +57,8 @@ class Connection(asyncio.BufferedProtocol):
             raise too_large(limit)
         if not request.complete:
             raise InvalidError("body", "was cut short, or is not valid HTTP")
+        if request.overran:
+            raise InvalidError("Content-Length", "is less than what was sent; count bytes, not characters")
         chunks, request.chunks = request.chunks, None
         return b"".join(chunks or ())
 
@@ -131,10 +137,11 @@ class Connection(asyncio.BufferedProtocol):
             response = problem_response(RefusedError("internal", "the sidecar failed; see its log"))
         request.chunks, self._wanted = None, SMALL
         # A caller that was not told to continue may send its body or its next request, and we could not tell which.
-        unclear = not request.complete and (self._reader.fault is not None or _expects_continue(request))
-        keep_alive = request.keep_alive and not (self._last or unclear)
+        if request.overran or (not request.complete and (self._reader.fault or _expects_continue(request))):
+            self._last = True
+        keep_alive = request.keep_alive and not self._last
         sent = await self._send(response, keep_alive=keep_alive, head_only=request.method == "HEAD")
-        if not request.complete and not (self._last or unclear):  # Many clients read nothing until they have sent all.
+        if not request.complete and not self._last:  # Many clients read nothing until they have sent all.
             await self._until(lambda: request.complete or self._reader.fault is not None)
         return sent and keep_alive and request.complete and not self._last
 

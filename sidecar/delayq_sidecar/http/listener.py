@@ -1,4 +1,4 @@
-"""Opens a port, and closes it without cutting off the requests in hand."""
+"""Opens a port, and on closing it gives the requests in hand a moment to end."""
 
 import asyncio
 import contextlib

@@ -9,18 +9,20 @@ from delayq.errors import InvalidError, TooLargeError
 
 _MOST_HEAD_BYTES = 64 * 1024  # 4 KiB of attributes can be three times that when percent-encoded.
 _MOST_HEADERS = 128
+_LEAST_CHUNK = 2048  # Each costs over 100 bytes to keep and join, and a streaming encoder sends them by the byte.
 
 
 class Request(msgspec.Struct, gc=False):
     method: str
     target: str  # the path and query, as sent
-    headers: dict[str, str]  # Names are in lower case, and the values of a repeated one are joined by commas.
+    headers: dict[str, str]  # Names are in lower case, and the differing values of one are joined by commas.
     repeated: tuple[str, ...]
     length: int | None  # None for a body that comes in chunks
     keep_alive: bool
     chunks: list[bytes] | None  # None once nobody wants the body
     received: int = 0
     complete: bool = False
+    overran: bool = False  # What follows its body begins no request, so that is likely the rest of it.
 
 
 class RequestReader:
@@ -46,8 +48,8 @@ class RequestReader:
                 data = self._without_upgrade() + data[upgrade.args[0] :]
             except httptools.HttpParserCallbackError:
                 raise
-            except httptools.HttpParserError:  # Its text may quote a secret.
-                self._fail(InvalidError("request", "is not valid HTTP/1.1"))
+            except httptools.HttpParserError as error:
+                self._refuse(error)
             if self._unframed > _MOST_HEAD_BYTES or len(self._fields) > _MOST_HEADERS:
                 self._fail(_too_long())
 
@@ -81,13 +83,17 @@ class RequestReader:
         method, target = parser.get_method().decode(), self._target.decode(errors="surrogateescape")
         self._reading = Request(method, target, headers, repeated, length, parser.should_keep_alive(), [])
         self.requests.append(self._reading)
+        self._target, self._fields = b"", []
 
     def on_body(self, chunk: bytes) -> None:
         self._unframed = 0
         if request := self._reading:
             request.received += len(chunk)
-            if request.chunks is not None:
-                request.chunks.append(chunk)
+            chunks = request.chunks
+            if chunks and len(chunks[-1]) < _LEAST_CHUNK:
+                chunks[-1] += chunk
+            elif chunks is not None:
+                chunks.append(chunk)
 
     def on_message_complete(self) -> None:
         self.begun, self._unframed = False, 0
@@ -104,6 +110,16 @@ class RequestReader:
         lines = b"".join(b"%b: %b\r\n" % field for field in self._fields if field[0].lower() != b"upgrade")
         return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self._target, version, lines)
 
+    def _refuse(self, error: Exception) -> None:
+        """The parser's own text may quote a secret."""
+        if isinstance(error, httptools.HttpParserInvalidURLError):
+            self._fail(InvalidError("URL", "is not valid; percent-encode spaces and all that is not ASCII"))
+            return
+        if self.requests and self.requests[-1].length and not self._target and not self.fault:
+            self.requests[-1].overran = True
+        hint = "; write the method in capitals" if isinstance(error, httptools.HttpParserInvalidMethodError) else ""
+        self._fail(InvalidError("request", f"is not valid HTTP/1.1 without TLS{hint}"))
+
     def _fail(self, error: InvalidError) -> None:
         self.fault = self.fault or error
 
@@ -112,7 +128,7 @@ def _join_repeated(headers: dict[str, str], fields: list[tuple[bytes, bytes]]) -
     values: dict[str, list[bytes]] = {}
     for name, value in fields:
         values.setdefault(name.lower().decode(), []).append(value.strip())
-    repeated = {name: b",".join(parts) for name, parts in values.items() if len(parts) > 1}
+    repeated = {name: b",".join(dict.fromkeys(parts)) for name, parts in values.items() if len(parts) > 1}
     headers.update({name: value.decode(errors="surrogateescape") for name, value in repeated.items()})
     return tuple(repeated)
 

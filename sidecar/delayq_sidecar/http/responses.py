@@ -33,6 +33,8 @@ def encode_head(response: Response, *, keep_alive: bool) -> bytes:
     head = _start(response.status, keep_alive, int(time.time()))
     if response.headers:
         head += "".join(f"{name}: {value}\r\n" for name, value in response.headers.items())
-    if response.status != 204:
+    if response.body:
         head += f"Content-Type: {response.content_type}\r\nContent-Length: {len(response.body)}\r\n"
+    elif response.status != 204:
+        head += "Content-Length: 0\r\n"
     return f"{head}\r\n".encode()
