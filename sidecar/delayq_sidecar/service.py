@@ -13,6 +13,7 @@ from delayq.annotations import SidecarConfig
 from delayq.credentials import CredentialSource
 from delayq.errors import InvalidError
 from delayq.health import Supervisor
+from delayq.message import MIB
 from delayq.names import QueueName
 from delayq.queue import Queue
 from delayq_sidecar.api.server import Api
@@ -71,8 +72,7 @@ async def serve(
             served.queue.start(supervisor)
             if served.pusher:
                 served.pusher.start(supervisor)
-        gc.freeze()  # Collections then skip all that was imported.
-        gc.set_threshold(20_000)
+        _tune_memory()
         log.info("serving", extra={"queues": ",".join(map(str, config.queues)), "port": config.port})
         if on_ready:
             on_ready()
@@ -87,6 +87,14 @@ async def serve(
         flusher = threading.Thread(target=tracer.flush, daemon=True)
         flusher.start()
         flusher.join(2)
+
+
+def _tune_memory() -> None:
+    gc.freeze()  # Collections then skip all that was imported.
+    gc.set_threshold(20_000)
+    # Once glibc has freed a block this large, it keeps twice as much for reuse, where it would hand the buffers of each
+    # request back to the kernel. A message of a batch then costs 3.3 µs against 4.3.
+    bytes(2 * MIB)
 
 
 async def _first_contact(queues: Mapping[str, Served]) -> None:
