@@ -6,9 +6,11 @@ All of it happens after the commit and in the background. What is lost here, the
 import asyncio
 import contextlib
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
+from delayq.crowd import MANY
 from delayq.errors import UnavailableError
-from delayq.message import MAX_PRIORITY, Moved
+from delayq.message import MAX_PRIORITY, Claimed, Moved
 from delayq.session import Session
 from delayq.tasks import Chore
 from delayq.times import HOUR
@@ -26,23 +28,39 @@ def rank(priority: int, due_at: int) -> int:
     return (MAX_PRIORITY - priority) << 45 | max(due_at, 0)
 
 
+@dataclass
+class _Outbox:
+    ready: list[tuple[int, int]] = field(default_factory=list)
+    delayed: list[tuple[int, int]] = field(default_factory=list)
+    gone: list[int] = field(default_factory=list)
+    gone_spans: list[tuple[int, int, int]] = field(default_factory=list)
+    any_ready: bool = False
+    unindexed: bool = False  # Some of what is ready is not going to Redis.
+    earliest: int | None = None
+    hints: dict[str, str] = field(default_factory=dict)  # the latest of each kind
+
+    @property
+    def has_ids(self) -> bool:
+        return bool(self.ready or self.delayed or self.gone or self.gone_spans)
+
+    @property
+    def has_news(self) -> bool:
+        """Nobody waits for hints, or for ids to leave Redis."""
+        return self.any_ready or self.earliest is not None
+
+
 class Announcer:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._ready: list[tuple[int, int]] = []
-        self._delayed: list[tuple[int, int]] = []
-        self._gone: list[int] = []
-        self._any_ready = False
-        self._unindexed = False  # Some of what is ready is not going to Redis.
-        self._earliest: int | None = None
+        self._outbox = _Outbox()
         self._sending_news = False
         self._tell = Chore(self._send, rest=_REST_SECONDS)
         self._groups = Chore(self._release_groups)
 
     def moved(self, rows: Iterable[Moved], *, crowd: bool = False) -> None:
         """A `crowd` stays out of Redis, and is claimed from Postgres's index: 26,000 a second against 20,000."""
-        session = self._session
-        room = not crowd and len(self._ready) + len(self._delayed) < _MOST_WAITING
+        session, outbox = self._session, self._outbox
+        room = not crowd and len(outbox.ready) + len(outbox.delayed) < _MOST_WAITING
         indexed = room and session.redis.index is not None
         now = session.clock.now()
         # Without Redis, a scheduler finds by itself what falls due after its next poll.
@@ -50,37 +68,59 @@ class Announcer:
         horizon = now + (_REDIS_HORIZON if indexed else reach)
         for row in rows:
             if row.state == "pending":
-                self._any_ready = True
+                outbox.any_ready = True
                 if indexed:
-                    self._ready.append((rank(row.priority, row.due_at), row.id))
+                    outbox.ready.append((rank(row.priority, row.due_at), row.id))
                 else:
-                    self._unindexed = True
+                    outbox.unindexed = True
             elif row.state == "scheduled" and row.ready_at < horizon:
-                self._earliest = min(row.ready_at, self._earliest or row.ready_at)
+                outbox.earliest = min(row.ready_at, outbox.earliest or row.ready_at)
                 if indexed:
-                    self._delayed.append((row.ready_at, row.id))
+                    outbox.delayed.append((row.ready_at, row.id))
             elif row.state == "parked":
                 self._groups.poke()
-        if self._any_ready or self._earliest:
+        if outbox.has_news:
             self._tell.poke()
+
+    def moved_alike(self, first: Moved, ids: list[int]) -> None:
+        """Rows that differ only in their ids. Unless Redis is to hold them, one stands for all."""
+        crowd = first.state == "pending" and len(ids) >= MANY and self._session.listening
+        if crowd or not self._session.redis.index:
+            self.moved([first], crowd=True)
+        else:
+            self.moved(Moved(each, first.state, first.priority, first.due_at, first.ready_at) for each in ids)
 
     def give_back(self, entries: list[tuple[int, int]]) -> None:
         """Ids that were popped from Redis and not claimed."""
         if entries:
-            self._ready += entries
-            self._any_ready = True
+            self._outbox.ready += entries
+            self._outbox.any_ready = True
             self._tell.poke()
 
-    def claimed_elsewhere(self, ids: list[int]) -> None:
-        """Ids that were claimed straight from Postgres, and that Redis may still hold."""
-        if ids and self._session.redis.index:
-            self._gone += ids
-            self._tell.poke()
+    def claimed_elsewhere(self, claimed: list[Claimed]) -> None:
+        """Messages that were claimed straight from Postgres, and whose ids Redis may still hold.
+
+        Many of one priority go by their span of ranks, at 0.5 µs each against 1.5. That can also take the id of a retry
+        that has just come back, which a poll then offers again.
+        """
+        if not claimed or not self._session.redis.index:
+            return
+        if len(claimed) < MANY or claimed[0].priority != claimed[-1].priority:
+            self._outbox.gone += [message.id for message in claimed]
+        else:
+            lowest, highest = (rank(message.priority, message.due_at) for message in (claimed[0], claimed[-1]))
+            self._outbox.gone_spans.append((lowest, highest, len(claimed)))
+        self._tell.poke()
+
+    def tell(self, hint: str) -> None:
+        """Always by NOTIFY."""
+        self._outbox.hints[hint.partition(":")[0]] = hint
+        self._tell.poke()
 
     def attempts_ended(self) -> None:
         settings = self._session.settings
         if settings and settings.concurrency is not None:
-            self._any_ready = True
+            self._outbox.any_ready = True
             self._tell.poke()
 
     def groups_changed(self) -> None:
@@ -92,8 +132,7 @@ class Announcer:
 
     @property
     def _telling(self) -> bool:
-        """Ids that are only being removed from Redis are no news."""
-        return self._tell.busy and (self._any_ready or self._earliest is not None or self._sending_news)
+        return self._tell.busy and (self._outbox.has_news or self._sending_news)
 
     async def caught_up(self, *, groups: bool = True) -> None:
         """Wait, for a moment at most, until what has moved so far can be found."""
@@ -106,25 +145,24 @@ class Announcer:
 
     async def _send(self) -> None:
         session = self._session
-        ready, delayed, gone, any_ready, earliest = (
-            self._ready,
-            self._delayed,
-            self._gone,
-            self._any_ready,
-            self._earliest,
-        )
-        self._ready, self._delayed, self._gone, self._any_ready, self._earliest = [], [], [], False, None
-        unindexed, self._unindexed = self._unindexed, False
-        self._sending_news = any_ready or earliest is not None
-        if (index := session.redis.index) and session.settings and (ready or delayed or gone):
+        outbox, self._outbox = self._outbox, _Outbox()
+        self._sending_news = outbox.has_news
+        any_ready, earliest = outbox.any_ready, outbox.earliest
+        if (index := session.redis.index) and session.settings and outbox.has_ids:
             reach = session.clock.now() + session.settings.redis_poll_interval + _SLACK
             try:
-                await index.offer(ready, delayed, gone, wake=earliest is not None and earliest < reach)
+                for span in outbox.gone_spans:
+                    await index.drop_ready(*span)
+                await index.offer(
+                    outbox.ready, outbox.delayed, outbox.gone, wake=earliest is not None and earliest < reach
+                )
             except UnavailableError as error:
                 session.redis.trip(index, error)
             else:
-                any_ready, earliest = unindexed or (any_ready and not ready), None if delayed else earliest
-        for news in filter(None, ("ready" if any_ready else None, f"due:{earliest}" if earliest else None)):
+                any_ready = outbox.unindexed or (any_ready and not outbox.ready)
+                earliest = None if outbox.delayed else earliest
+        wakings = ("ready" if any_ready else None, f"due:{earliest}" if earliest else None)
+        for news in filter(None, (*wakings, *outbox.hints.values())):
             if not session.listening:
                 session.hear(news)
             await session.store.announce(news)

@@ -10,6 +10,8 @@ import time
 
 from delayq import metrics
 from delayq.announcer import Announcer
+from delayq.bookmark import Bookmark
+from delayq.crowd import MANY, TAKING, Crowd
 from delayq.errors import UnavailableError
 from delayq.message import MAX_BATCH, Claimed, Failure, Lease
 from delayq.postgres.store import CLAIM_BYTES, HEAD, Position
@@ -19,34 +21,6 @@ from delayq.tasks import Chore, wait_for_event
 _MOST_STALE_ROUNDS = 20
 _MOST_LOST_CLAIMS = 100
 _FIRST_LOOK_SECONDS = 0.005
-
-
-class Bookmark:
-    """Skips the dead entries at the head of the pending index, which pile up while a snapshot holds back vacuum.
-
-    A row can land behind the bookmark, so it is only used once reading from the head has proved slow three times
-    running, and the head is read again whenever that would take no more than a tenth of the time.
-    """
-
-    def __init__(self) -> None:
-        self._position = HEAD
-        self._slow_reads = 0
-        self._until = 0.0
-
-    def position(self) -> Position:
-        return self._position if time.monotonic() < self._until else HEAD
-
-    def note(self, start: Position, claimed: list[Claimed]) -> None:
-        if not claimed:
-            self._until = 0
-            return
-        last = claimed[-1]
-        self._position = (last.priority, last.due_at, last.id)
-        if start is HEAD:
-            excess = last.search_seconds - 4e-6 * len(claimed)
-            self._slow_reads = self._slow_reads + 1 if excess > 0.001 else 0
-            if self._slow_reads >= 3:
-                self._until = time.monotonic() + min(10 * excess, 1)
 
 
 class Claimer:
@@ -60,6 +34,7 @@ class Claimer:
         self._news = 0  # counts the reasons to look in Postgres, so that a claim notices those that came meanwhile
         self._popped: list[tuple[int, int]] = []
         self._bookmark = Bookmark()
+        self._crowd = Crowd()
         self._rest_until = 0.0
         self._second_look: asyncio.TimerHandle | None = None
         self._look_after = _FIRST_LOOK_SECONDS
@@ -127,6 +102,7 @@ class Claimer:
         self._give_back_popped()
 
     def _hear(self, news: str) -> None:
+        self._crowd.hear(news)
         if news in ("ready", "overlooked", "changed", "reconnected"):
             if news != "changed" or not self._session.redis.index:
                 self._from_postgres = True
@@ -144,12 +120,18 @@ class Claimer:
         self._give_back_popped()
         news = self._news
         start = self._bookmark.position()
-        claimed = await self._lease(count, visibility, start)
-        if not claimed and start is not HEAD:
+        crowd = self._crowd.position() if start is HEAD else None
+        claimed = await self._lease(count, visibility, crowd or start, crowd=crowd is not None)
+        if crowd and len(claimed) == count >= MANY:
+            self._announcer.tell(TAKING)
+        elif crowd and claimed:  # However short it is, it has not looked at what is pending behind the crowd.
+            self._hear("ready")
+        if not claimed and (crowd or start is not HEAD):
+            self._crowd.forget()
             claimed = await self._lease(count, visibility, start := HEAD)
         self._bookmark.note(start, claimed)
         self._from_postgres = self._news != news or _is_full(claimed, count)
-        self._announcer.claimed_elsewhere([message.id for message in claimed])
+        self._announcer.claimed_elsewhere(claimed)
         self._claimed["postgres"].inc(len(claimed))
         return claimed
 
@@ -187,11 +169,13 @@ class Claimer:
                 self._session.redis.trip(index, error)
         return sorted(set(entries))
 
-    async def _lease(self, count: int, visibility: int | None, among: Position | list[int]) -> list[Claimed]:
+    async def _lease(
+        self, count: int, visibility: int | None, among: Position | list[int], *, crowd: bool = False
+    ) -> list[Claimed]:
         token, session = secrets.randbits(63), self._session
         identity = session.settings.identity if session.settings else None
         try:
-            return await session.store.claim(count, token, visibility, session.process, identity, among)
+            return await session.store.claim(count, token, visibility, session.process, identity, among, crowd=crowd)
         except UnavailableError:
             if len(self._lost_claims) < _MOST_LOST_CLAIMS:  # The first are the ones that may have reached Postgres.
                 self._lost_claims.append(token)

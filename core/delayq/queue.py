@@ -12,7 +12,7 @@ from delayq.claimer import Claimer
 from delayq.credentials import CredentialSource
 from delayq.errors import ConflictError, NotFoundError
 from delayq.health import Supervisor
-from delayq.message import MAX_BATCH, Accepted, Failure, Lease, Moved, NewMessage, Stored
+from delayq.message import MAX_BATCH, Accepted, Alike, Failure, Lease, Moved, NewMessage, Stored
 from delayq.names import QueueName
 from delayq.postgres.browse import Selection
 from delayq.postgres.link import ContendedError
@@ -63,6 +63,13 @@ class Queue:
                 self.announcer.groups_changed()
         self.session.tally["enqueued"] += len(results)
         return [Accepted(moved.id, moved.due_at, outcome) for moved, outcome in results]
+
+    async def enqueue_alike(self, alike: Alike) -> tuple[list[int], int]:
+        """The ids, and their due time."""
+        ids, first = await self._store.enqueue_alike(alike)
+        self.announcer.moved_alike(first, ids)
+        self._count_created(len(ids))
+        return ids, first.due_at
 
     async def ack(self, leases: list[Lease]) -> list[str]:
         """For each lease `acked` or `stale`."""
@@ -149,9 +156,12 @@ class Queue:
     async def _insert(self, messages: list[NewMessage]) -> list[Accepted]:
         rows = await self._store.enqueue(messages)
         self.announcer.moved(rows)
-        self._created.inc(len(rows))
-        self.session.tally["enqueued"] += len(rows)
+        self._count_created(len(rows))
         return [Accepted(row.id, row.due_at) for row in rows]
+
+    def _count_created(self, count: int) -> None:
+        self._created.inc(count)
+        self.session.tally["enqueued"] += count
 
     def _ended(self, results: list[str]) -> None:
         self.announcer.attempts_ended()

@@ -12,6 +12,7 @@ import time
 
 from delayq import metrics
 from delayq.announcer import Announcer
+from delayq.crowd import REST_SECONDS, TAKING, crowd_news
 from delayq.errors import InvalidError, UnavailableError
 from delayq.health import Beat
 from delayq.message import MAX_PRIORITY, Moved
@@ -26,6 +27,7 @@ _LEAST_GAP = 3  # milliseconds between ticks, so that dense messages share state
 _OFFERED_POLLS = 3  # Redis is offered what falls due within this many polls.
 _STUCK_SECONDS = 5
 _RETRY_SECONDS = 0.25
+_MOST_TAKEN_MEANWHILE = 10_000  # by consumers, between two batches of a crowd
 
 
 class Scheduler:
@@ -37,6 +39,8 @@ class Scheduler:
         self._due: float = math.inf  # the earliest due time that is known, by the database's clock
         self._behind = False  # More may be due than the last batch took.
         self._resume: Position | None = None  # where that batch ended, if it was full
+        self._shared = False  # Consumers were told where it ended.
+        self._helped = False  # Consumers have taken many of the crowd since the last rest.
         self._tried: set[Tick] = set()
         self._step_started: float | None = None
         self._watcher = Chore(self._watch_redis)
@@ -72,7 +76,8 @@ class Scheduler:
         if time.monotonic() >= self._poll_at:
             await self.poll(settings)
         elif self._behind:
-            await self._take_due(settings)  # These ids are in the crowd, and would otherwise linger in Redis.
+            # These ids are in the crowd, or were claimed from it, and would otherwise linger in Redis.
+            await self._take_due(settings.batch_size + _MOST_TAKEN_MEANWHILE)
             await self._promote(settings, self._resume)
         else:
             if self._session.redis.index:
@@ -103,12 +108,17 @@ class Scheduler:
                 self._wake.set()
                 if self._session.redis.index:  # Its sender has no Redis, so only a poll finds it.
                     self._poll_at = min(self._poll_at, time.monotonic() + UNHEARD_POLL_SECONDS)
+        elif kind == TAKING:
+            self._helped = True
         elif kind in ("changed", "reconnected"):
             self._poll_at = 0
             self._wake.set()
 
     async def _sleep(self, settings: Settings) -> None:
+        helped, self._helped = self._helped, False
         if self._behind:
+            if helped and self._shared:
+                await asyncio.sleep(REST_SECONDS)
             return
         now = self._session.clock.now()
         ticks = (tick.next_at for tick in settings.schedules if tick not in self._tried)
@@ -124,11 +134,16 @@ class Scheduler:
         looked_at = int(session.clock.now())
         self._due = math.inf
         rows = await session.store.promote(settings.batch_size, start)
-        self._announce(rows, crowd=self._behind and session.listening)
+        crowd = self._behind and session.listening
+        self._announce(rows, crowd=crowd)
         resumed, self._resume = self._behind and start is not None, None
         if len(rows) == settings.batch_size:
             lowest, ready_at, last_id = max((-row.priority, row.ready_at, row.id) for row in rows)
             self._resume = (-lowest, ready_at, last_id)
+        self._shared = False
+        if crowd and self._resume and all(row.state == "pending" for row in rows):  # Groups need promotion.
+            self._shared = True
+            self._announcer.tell(crowd_news(self._resume))
         self._behind = resumed or self._resume is not None  # A crowd ends with a look at all of the index.
         if not self._behind:
             if rows:
@@ -138,11 +153,11 @@ class Scheduler:
             self._due = min(self._due, due or math.inf)
         return len(rows)
 
-    async def _take_due(self, settings: Settings) -> list[int]:
+    async def _take_due(self, count: int) -> list[int]:
         if not (index := self._session.redis.index):
             return []
         try:
-            ids, due = await index.take_due(int(self._session.clock.now()), settings.batch_size)
+            ids, due = await index.take_due(int(self._session.clock.now()), count)
         except UnavailableError as error:
             self._session.redis.trip(index, error)
             return []
@@ -150,7 +165,7 @@ class Scheduler:
         return ids
 
     async def _promote_from_redis(self, settings: Settings) -> None:
-        ids = await self._take_due(settings)
+        ids = await self._take_due(settings.batch_size)
         if len(ids) == settings.batch_size:  # Redis goes by time alone. In a crowd, priority must come first.
             await self._promote(settings)
         if ids and not self._behind:

@@ -1,7 +1,8 @@
 """One process's standing with one queue: its connections, and a heartbeat that keeps its view up to date.
 
 The heartbeat is the only statement of an idle process. Everything else reads the attributes here, and subscribes to the
-news: `ready`, `due:<time>`, `settings` and `reconnected` from Postgres, and `changed` and `overlooked` from here.
+news: `ready`, `due:<time>`, `settings`, `reconnected` and those of crowd.py from Postgres, and `changed` and
+`overlooked` from here.
 """
 
 import asyncio

@@ -49,6 +49,18 @@ def test_an_unacked_message_comes_back_and_its_old_lease_changes_nothing(queue, 
     assert api.is_empty()
 
 
+@pytest.mark.parametrize("mixed", [False, True])
+def test_an_ack_names_the_stale_among_receipts_of_one_claim_or_of_several(mixed, make_queue, processes):
+    api = processes.sidecar(make_queue()).api
+    api.batch([{}] * 4)
+    first = api.receive(max=3)
+    api.nack(first[1], delay="0s")
+    again, other = api.receive(max=2)
+    assert again["id"] == first[1]["id"]
+    assert api.ack(*first, *[other] * mixed) == [first[1]["receipt"]]
+    assert [message["id"] for message in api.messages("inFlight")] == [again["id"], *[other["id"]] * (not mixed)]
+
+
 def test_extend_keeps_a_message_hidden(queue, processes):
     api = processes.sidecar(queue).api
     api.batch([{"body": "kept"}, {"body": "left"}])

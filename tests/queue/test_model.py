@@ -20,6 +20,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from delayq.crowd import crowd_news
 from delayq.errors import ConflictError, NotFoundError
 from delayq.message import Failure, NewMessage
 from delayq.postgres.browse import Selection
@@ -222,9 +223,11 @@ class Machine(RuleBasedStateMachine):
             self.messages[tick[0]].expires = self.now
         self.poll()
 
-    @rule(count=st.integers(1, 4))
-    def claim(self, count):
+    @rule(count=st.integers(1, 4), crowd_at=st.none() | st.integers(-1, 1))
+    def claim(self, count, crowd_at):
         self.poll()
+        if crowd_at is not None:  # News of a crowd may come after it has gone.
+            self.queue.session.hear(crowd_news((crowd_at, 0, 0)))
         expected = [] if self.paused else self.deliverable()[: min(count, self.room())]
         self.claims_this_hour += len(expected)
         claimed = []

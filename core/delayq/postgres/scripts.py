@@ -32,6 +32,7 @@ _PINNED = f"{_PLANS} SET lock_timeout = '3s'"
 # provisioner leaves them alone.
 _FUNCTION_FILES = (
     "basics",
+    "limits",
     "claim",
     "settle",
     "read",

@@ -4,13 +4,13 @@ import asyncio
 import random
 import time
 from collections.abc import Sequence
-from itertools import starmap
+from itertools import accumulate, starmap
 from typing import Any
 
 import asyncpg
 from msgspec.structs import astuple
 
-from delayq.message import MAX_PRIORITY, MIB, Claimed, Failure, Lease, Moved, NewMessage, Outcome, Stored
+from delayq.message import MAX_PRIORITY, MIB, Alike, Claimed, Failure, Lease, Moved, NewMessage, Outcome, Stored
 from delayq.postgres.link import ContendedError
 from delayq.postgres.pool import Integers, Lane, Pool
 
@@ -58,6 +58,16 @@ class Store:
             for message, message_id, due in zip(messages, ids, dues, strict=True)
         ]
 
+    async def enqueue_alike(self, alike: Alike) -> tuple[list[int], Moved]:
+        """The ids, and the first row."""
+        first, starts = alike.first, list(accumulate(alike.sizes[:-1], initial=1))
+        options = (first.content_type, first.delay, first.at, first.priority, first.ttl)
+        arguments = (alike.bodies, Integers.of(starts), Integers.of(alike.sizes), *options)
+        ((ids, state, due_at, ready_at),) = await self._pool.call(
+            "enqueue_alike", *arguments, first.attributes, first.traceparent, first.tracestate, lane=Lane.BULK
+        )
+        return ids, Moved(ids[0], state, first.priority, due_at, ready_at)
+
     async def enqueue_keyed(self, messages: Sequence[NewMessage]) -> list[tuple[Moved, Outcome]]:
         *columns, keys, replaces = _columns(messages)
         rows = await self._contend("enqueue_keyed", keys, replaces, *columns)
@@ -71,10 +81,14 @@ class Store:
         holder: str,
         identity: str | None,
         among: Position | list[int],
+        *,
+        crowd: bool = False,
     ) -> list[Claimed]:
-        """Claim from a position in the pending index, or among the given ids."""
+        """Claim among the given ids, or from a position: in the pending index, or for a `crowd` the scheduled one."""
         candidates = (among, None, None, None) if isinstance(among, list) else (None, *among)
-        rows = await self._pool.call("claim", count, CLAIM_BYTES, lease, visibility, holder, identity, *candidates)
+        rows = await self._pool.call(
+            "claim", count, CLAIM_BYTES, lease, visibility, holder, identity, *candidates, crowd
+        )
         claimed = list(starmap(Claimed, rows))
         claimed.sort(key=lambda message: (-message.priority, message.due_at, message.id))
         return claimed

@@ -30,6 +30,7 @@ def _script(name: str) -> tuple[bytes, str]:
 
 
 _OFFER = _script("offer")
+_DROP = _script("drop")
 _POP = _script("pop")
 _TAKE_DUE = _script("take_due")
 
@@ -60,6 +61,9 @@ class Index:
             part = slice(start, start + _CHUNK)
             arguments = [_scored(ready[part]), _scored(delayed[part]), _members(gone[part]), int(wake)]
             await self._evaluate(_OFFER, self._keys, arguments)
+
+    async def drop_ready(self, lowest: int, highest: int, count: int) -> None:
+        await self._evaluate(_DROP, [self._keys.ready], [lowest, highest, count])
 
     async def take_due(self, now: int, count: int) -> tuple[list[int], int | None]:
         ids, following = await self._evaluate(_TAKE_DUE, [self._keys.delayed], [now, count])

@@ -1,25 +1,28 @@
 """What each route does. A handler returns its document, or a status with it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 
 from delayq.errors import InvalidError
-from delayq.message import Accepted, Counts, Failure, NewMessage, State, check_label, storable_error, utf8
+from delayq.message import Accepted, Alike, Counts, Failure, NewMessage, State, check_label, storable_error, utf8
 from delayq.postgres.browse import Selection
 from delayq.postgres.store import Target
 from delayq.queue import Queue
 from delayq.session import Report
 from delayq.times import MINUTE, SECOND, format_instant
 from delayq_sidecar.api import parsing, types
+from delayq_sidecar.api.batches import batch_messages
 from delayq_sidecar.api.parsing import duration, parse_json, parse_query
 from delayq_sidecar.delivery.puller import Gate, Puller
 from delayq_sidecar.documents import Message, claimed_document, stored_document
 from delayq_sidecar.http.problems import RefusedError
 from delayq_sidecar.served import Served
 from delayq_sidecar.tracing import Tracer
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -53,26 +56,32 @@ class Call:
 
 async def send(call: Call) -> tuple[int, types.Sent]:
     message = parsing.single_message(call.query, call.headers, call.body, call.queue.session.clock.now())
-    (accepted,) = await _enqueue(call, [message])
+    (accepted,) = await _traced(call, [message], 1, call.queue.enqueue([message]))
     return 201 if accepted.outcome == "created" else 200, _sent(accepted)
 
 
 async def send_batch(call: Call) -> types.BatchSent:
-    messages = parsing.batch_messages(call.body, call.queue.session.clock.now())
+    messages = batch_messages(call.body, call.queue.session.clock.now())
     call.body = b""  # Up to 16 MiB that need not wait for Postgres.
-    return types.BatchSent([_sent(accepted) for accepted in await _enqueue(call, messages)])
+    if isinstance(messages, Alike):
+        ids, due = await _traced(call, [messages.first], len(messages.sizes), call.queue.enqueue_alike(messages))
+        due_at = format_instant(due)
+        return types.BatchSent([types.Sent(f"{message_id}", due_at, "created") for message_id in ids])
+    accepted = await _traced(call, messages, len(messages), call.queue.enqueue(messages))
+    return types.BatchSent(list(map(_sent, accepted)))
 
 
-async def _enqueue(call: Call, messages: list[NewMessage]) -> list[Accepted]:
+async def _traced(call: Call, messages: list[NewMessage], count: int, enqueue: Awaitable[T]) -> T:
+    """Gives the messages their trace context, and only then starts `enqueue`."""
     parent, state = parsing.trace_context(call.headers)
-    span = call.tracer and call.tracer.sending(call.queue.name, parent, state, len(messages))
+    span = call.tracer and call.tracer.sending(call.queue.name, parent, state, count)
     if parent := span.traceparent if span else parent:
         for message in messages:
             if message.traceparent is None:
                 message.traceparent, message.tracestate = parent, state
     error: str | None = "not stored"
     try:
-        accepted = await call.queue.enqueue(messages)
+        accepted = await enqueue
         error = None
         return accepted
     finally:

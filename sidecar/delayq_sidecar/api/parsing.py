@@ -15,22 +15,12 @@ from delayq.message import MAX_BATCH, TRACEPARENT, TRACESTATE, Lease, NewMessage
 from delayq.postgres.browse import Cursor
 from delayq.times import DAY, TEN_YEARS, format_duration, parse_duration, parse_instant
 from delayq_sidecar.api import types
-from delayq_sidecar.documents import body_kind
 
 R = TypeVar("R", bound=types.Request)
 
 _DURATIONS = ("delay", "ttl", "wait", "visibilityTimeout")
 _MAX_ID = 2**63 - 1
 _ATTRIBUTE_PREFIX = "delayq-attr-"
-
-# A list is decoded whole before its length is checked, and 16 MiB of "{}" would take a gigabyte. This stops at 1,001.
-_Entries = msgspec.defstruct(
-    "_Entries",
-    [(f"entry{n}", types.BatchEntry | msgspec.UnsetType, msgspec.UNSET) for n in range(MAX_BATCH)],
-    array_like=True,
-    forbid_unknown_fields=True,
-)
-_BoundedBatch: Any = msgspec.defstruct("_BoundedBatch", [("messages", _Entries)], bases=(types.Request,))
 
 
 def parse_json(body: bytes, kind: type[R]) -> R:
@@ -80,7 +70,7 @@ def _explained(error: msgspec.ValidationError, kind: type[types.Request]) -> Inv
         close = difflib.get_close_matches(named[2][:60], known, n=1)
         hint = f"did you mean {close[0]}?" if close else f"the known ones are {', '.join(known) or 'none'}"
         return InvalidError(field, f"is unknown; {hint}")
-    if kind is _BoundedBatch and "at most length" in problem:
+    if path == "messages" and "at most length" in problem:
         return TooLargeError("messages", f"holds more than {MAX_BATCH} messages; split the batch")
     if path.rpartition(".")[2] in _DURATIONS:
         return InvalidError(path, "must be a string with a unit, such as 500ms, 90s or 1h30m")
@@ -119,7 +109,7 @@ def due(delay: str | None, at: str | None, now: float) -> tuple[int | None, int 
     return None, instant
 
 
-def _new_message(options: types.SendOptions, body: bytes, content_type: str, now: float) -> NewMessage:
+def new_message(options: types.SendOptions, body: bytes, content_type: str, now: float) -> NewMessage:
     message = NewMessage(limits.check_body("body", body), content_type, *due(options.delay, options.at, now))
     if options.priority:
         message.priority = options.priority
@@ -137,7 +127,7 @@ def _new_message(options: types.SendOptions, body: bytes, content_type: str, now
 
 def single_message(query: str, headers: Mapping[str, str], body: bytes, now: float) -> NewMessage:
     content_type = limits.check_content_type("Content-Type", headers.get("content-type") or "application/octet-stream")
-    message = _new_message(parse_query(query, types.SendOptions), body, content_type, now)
+    message = new_message(parse_query(query, types.SendOptions), body, content_type, now)
     if attributes := _header_attributes(headers.items()):
         message.attributes = limits.encode_attributes("Delayq-Attr", attributes)
     return message
@@ -162,48 +152,6 @@ def trace_context(headers: Mapping[str, str]) -> tuple[str | None, str | None]:
         return None, None
     state = headers.get("tracestate", "")
     return parent, state if TRACESTATE.fullmatch(state) else None
-
-
-def batch_messages(body: bytes, now: float) -> list[NewMessage]:
-    messages: list[NewMessage] = []
-    for entry in msgspec.structs.astuple(parse_json(body, _BoundedBatch).messages):
-        if entry is msgspec.UNSET:
-            break
-        try:
-            messages.append(_batch_message(entry, now))
-        except InvalidError as error:
-            raise type(error)(f"messages[{len(messages)}].{error.field}", error.problem) from None
-    return messages
-
-
-def _batch_message(entry: types.BatchEntry, now: float) -> NewMessage:
-    content_type = "application/json"
-    if entry.content_type is not None:
-        content_type = limits.check_content_type("contentType", entry.content_type)
-    body = bytes(entry.body)
-    if entry.body_base64 is not None:
-        if body not in (b"", b"null"):
-            raise InvalidError("bodyBase64", "give body or bodyBase64, not both")
-        body = entry.body_base64
-    elif body and body_kind(content_type) != "json":
-        problem = "must be a string, since contentType is not JSON; or give bodyBase64"
-        body = _decoded("body", body, str, problem).encode()
-    message = _new_message(entry, body, content_type, now)
-    if entry.attributes:
-        if len(entry.attributes) > 8 * limits.MAX_ATTRIBUTE_BYTES:
-            raise TooLargeError("attributes", "must be at most 4 KiB; put the rest in the body")
-        attributes = _decoded("attributes", entry.attributes, dict[str, str] | None, "must map names to strings")
-        message.attributes = limits.encode_attributes("attributes", attributes or {})
-    if entry.traceparent is not None and TRACEPARENT.fullmatch(entry.traceparent):
-        message.traceparent = entry.traceparent
-    return message
-
-
-def _decoded(field: str, raw: bytes | msgspec.Raw, kind: Any, problem: str) -> Any:
-    try:
-        return msgspec.json.decode(raw, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        raise InvalidError(field, problem) from None
 
 
 def unquoted(field: str, text: str) -> str:

@@ -1,88 +1,12 @@
--- What the global limits still allow. o_room is NULL with no limit. o_limit names a limit that is used up, and
--- o_wait_ms is how long the rate limit will stay so.
-CREATE OR REPLACE FUNCTION @schema@.allowance(OUT o_room integer, OUT o_limit text, OUT o_wait_ms bigint)
-LANGUAGE plpgsql @pinned@ AS $$
-DECLARE
-    s @schema@.settings;
-    v_window_start timestamptz;
-    v_oldest @schema@.claims;
-    v_rate_room integer;
-BEGIN
-    SELECT * INTO s FROM @schema@.settings WHERE only_row;
-    IF s.concurrency IS NOT NULL THEN
-        -- Leases that ran out count until they are taken back, since their holder may yet renew them.
-        SELECT s.concurrency - count(*) INTO o_room
-        FROM (SELECT FROM @schema@.messages WHERE state = 'in_flight' LIMIT s.concurrency) running;
-        o_limit := CASE WHEN o_room = 0 THEN 'concurrency' END;
-    END IF;
-    IF s.rate_count IS NOT NULL THEN
-        v_window_start := clock_timestamp() - @schema@.span(s.rate_per);
-        SELECT * INTO v_oldest FROM @schema@.claims WHERE claimed_at >= v_window_start ORDER BY claimed_at, total LIMIT 1;
-        v_rate_room := greatest(0, s.rate_count - coalesce(
-            (SELECT total FROM @schema@.claims ORDER BY claimed_at DESC, total DESC LIMIT 1)
-            - v_oldest.total + v_oldest.count, 0));
-        o_room := least(o_room, v_rate_room);
-        IF v_rate_room = 0 THEN
-            o_limit := 'rate';
-            o_wait_ms := ceil(date_part('epoch', v_oldest.claimed_at - v_window_start) * 1000);
-        END IF;
-    END IF;
-END $$;
+-- The two functions that lock candidates are called only by claim, whose planner settings they inherit.
 
--- How long a limited claim that came up short should wait, or NULL where an enqueue or an ack will wake it.
--- 0 says that there is room and a pending row: either the room has just come free, or the row is locked.
-CREATE OR REPLACE FUNCTION @schema@.limit_wait() RETURNS bigint LANGUAGE plpgsql @pinned@ AS $$
-BEGIN
-    RETURN (
-        SELECT CASE WHEN o_limit IS NULL THEN 0 ELSE o_wait_ms + 1 END FROM @schema@.allowance()
-        WHERE EXISTS (SELECT FROM @schema@.messages WHERE state = 'pending'));
-END $$;
-
--- The caller holds the 'limits' gate.
-CREATE OR REPLACE FUNCTION @schema@.record_claim(p_count integer, p_window_ms bigint)
-RETURNS void LANGUAGE plpgsql @pinned@ AS $$
-DECLARE
-    v_now timestamptz := clock_timestamp();
-    v_last @schema@.claims;
-BEGIN
-    SELECT * INTO v_last FROM @schema@.claims ORDER BY claimed_at DESC, total DESC LIMIT 1;
-    INSERT INTO @schema@.claims VALUES (greatest(v_now, v_last.claimed_at), coalesce(v_last.total, 0) + p_count, p_count);
-    DELETE FROM @schema@.claims WHERE claimed_at < v_now - @schema@.span(p_window_ms);
-END $$;
-
--- Leases up to p_max pending messages, and stops once their bodies reach p_max_bytes. The rows come back in no order.
---
--- Candidates are either p_ids, in the order given, or the pending index. There, entries of the priority p_priority are
+-- Locks pending rows: p_ids, in the order given, or else from the index. There, entries of the priority p_priority are
 -- read only past (p_due_ms, p_id); a priority below the lowest reads the whole index from its head.
-CREATE OR REPLACE FUNCTION @schema@.claim(
-    p_max integer, p_max_bytes integer, p_lease bigint, p_visibility_ms bigint, p_holder text, p_identity text,
-    p_ids bigint[], p_priority smallint, p_due_ms bigint, p_id bigint
-) RETURNS TABLE (
-    id bigint, lease bigint, priority smallint, due_ms bigint, ready_ms bigint, attempt integer, suspect boolean,
-    content_type text, body bytea, key text, group_name text, attributes text, traceparent text, tracestate text,
-    last_error text, expires_ms bigint, search_seconds real
-) LANGUAGE plpgsql @pinned@ AS $$
-#variable_conflict use_column
-DECLARE
-    s @schema@.settings;
-    v_now timestamptz;
-    v_rows tid[];
-    v_sizes integer[];
-    v_bytes bigint;
-    v_search_seconds real;
+CREATE OR REPLACE FUNCTION @schema@.lock_pending(
+    p_max integer, p_ids bigint[], p_priority smallint, p_due_ms bigint, p_id bigint, v_now timestamptz,
+    OUT o_rows tid[], OUT o_sizes integer[], OUT o_bytes bigint
+) LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT * INTO s FROM @schema@.settings WHERE only_row;
-    -- Ids start again in a queue that was made again, so its messages must not go out under the old one's identity.
-    IF s.paused OR p_identity <> (SELECT identity::text FROM @schema@.meta WHERE only_row) THEN
-        RETURN;
-    END IF;
-    IF s.concurrency IS NOT NULL OR s.rate_count IS NOT NULL THEN
-        -- Count in a later statement than the lock: this statement's snapshot is older than the lock.
-        PERFORM FROM @schema@.gates WHERE name = 'limits' FOR UPDATE;
-        p_max := least(p_max, (SELECT o_room FROM @schema@.allowance()));
-    END IF;
-
-    v_now := @schema@.clock();
     WITH named AS (
         SELECT m.* FROM unnest(p_ids) wanted, LATERAL (
             SELECT ctid, octet_length(body) FROM @schema@.messages
@@ -105,13 +29,94 @@ BEGIN
     ), candidates (address, size) AS (
         (TABLE named) UNION ALL (TABLE higher) UNION ALL (TABLE resumed) UNION ALL (TABLE lower) LIMIT p_max
     )
-    SELECT array_agg(address), array_agg(size), sum(size) INTO v_rows, v_sizes, v_bytes FROM candidates;
+    SELECT array_agg(address), array_agg(size), sum(size) INTO o_rows, o_sizes, o_bytes FROM candidates;
+END $$;
+
+-- Locks due rows of one priority that the scheduler has not reached, past (p_since_ms, p_id), and first the pending
+-- rows that come before them. It stops short at the next pending row, so that none is passed over. Rows of groups need
+-- a slot, and are left to the scheduler.
+CREATE OR REPLACE FUNCTION @schema@.lock_crowd(
+    p_max integer, p_priority smallint, p_since_ms bigint, p_id bigint, v_now timestamptz,
+    OUT o_rows tid[], OUT o_sizes integer[], OUT o_bytes bigint
+) LANGUAGE plpgsql AS $$
+DECLARE
+    v_since timestamptz := @schema@.instant(p_since_ms);
+    v_head record;
+    v_next_pending timestamptz;
+BEGIN
+    SELECT scheduled_at, id INTO v_head FROM @schema@.messages
+    WHERE state = 'scheduled' AND priority = p_priority AND (scheduled_at, id) > (v_since, p_id) AND scheduled_at <= v_now
+        AND group_name IS NULL AND coalesce(expires_at > v_now, true)
+    ORDER BY scheduled_at, id LIMIT 1;
+    SELECT due_at INTO v_next_pending FROM @schema@.messages
+    WHERE state = 'pending' AND priority = p_priority AND due_at > v_head.scheduled_at ORDER BY due_at LIMIT 1;
+
+    WITH higher AS (
+        SELECT ctid, octet_length(body) FROM @schema@.messages
+        WHERE state = 'pending' AND priority > p_priority AND coalesce(expires_at > v_now, true)
+        ORDER BY priority DESC, due_at, id FOR UPDATE SKIP LOCKED
+    ), earlier AS (
+        SELECT ctid, octet_length(body) FROM @schema@.messages
+        WHERE state = 'pending' AND priority = p_priority AND due_at <= v_head.scheduled_at
+            AND coalesce(expires_at > v_now, true)
+        ORDER BY due_at, id FOR UPDATE SKIP LOCKED
+    ), unpromoted AS (
+        SELECT ctid, octet_length(body) FROM @schema@.messages
+        WHERE state = 'scheduled' AND priority = p_priority AND (scheduled_at, id) >= (v_head.scheduled_at, v_head.id)
+            AND scheduled_at <= least(v_now, v_next_pending - interval '1 ms')
+            AND group_name IS NULL AND coalesce(expires_at > v_now, true)
+        ORDER BY scheduled_at, id FOR UPDATE SKIP LOCKED
+    ), candidates (address, size) AS (
+        (TABLE higher) UNION ALL (TABLE earlier) UNION ALL (TABLE unpromoted) LIMIT p_max
+    )
+    SELECT array_agg(address), array_agg(size), sum(size) INTO o_rows, o_sizes, o_bytes FROM candidates;
+END $$;
+
+-- Leases up to p_max messages, and stops once their bodies reach p_max_bytes. The rows come back in no order.
+-- The arguments from p_ids on are those of lock_pending, or with p_crowd those of lock_crowd.
+CREATE OR REPLACE FUNCTION @schema@.claim(
+    p_max integer, p_max_bytes integer, p_lease bigint, p_visibility_ms bigint, p_holder text, p_identity text,
+    p_ids bigint[], p_priority smallint, p_due_ms bigint, p_id bigint, p_crowd boolean
+) RETURNS TABLE (
+    id bigint, lease bigint, priority smallint, due_ms bigint, ready_ms bigint, attempt integer, suspect boolean,
+    content_type text, body bytea, key text, group_name text, attributes text, traceparent text, tracestate text,
+    last_error text, expires_ms bigint, search_seconds real
+) LANGUAGE plpgsql @pinned@ AS $$
+#variable_conflict use_column
+DECLARE
+    s @schema@.settings;
+    v_now timestamptz;
+    v_rows tid[];
+    v_locked record;
+    v_search_seconds real;
+BEGIN
+    SELECT * INTO s FROM @schema@.settings WHERE only_row;
+    -- Ids start again in a queue that was made again, so its messages must not go out under the old one's identity.
+    IF s.paused OR p_identity <> (SELECT identity::text FROM @schema@.meta WHERE only_row) THEN
+        RETURN;
+    END IF;
+    IF s.concurrency IS NOT NULL OR s.rate_count IS NOT NULL THEN
+        -- Count in a later statement than the lock: this statement's snapshot is older than the lock.
+        PERFORM FROM @schema@.gates WHERE name = 'limits' FOR UPDATE;
+        p_max := least(p_max, (SELECT o_room FROM @schema@.allowance()));
+    END IF;
+
+    v_now := @schema@.clock();
+    IF p_crowd THEN
+        v_locked := @schema@.lock_crowd(p_max, p_priority, p_due_ms, p_id, v_now);
+    ELSE
+        v_locked := @schema@.lock_pending(p_max, p_ids, p_priority, p_due_ms, p_id, v_now);
+    END IF;
+    v_rows := v_locked.o_rows;
     IF v_rows IS NULL THEN
         RETURN;
-    ELSIF v_bytes > p_max_bytes THEN
+    ELSIF v_locked.o_bytes > p_max_bytes THEN
         SELECT v_rows[:count(*)] INTO v_rows
-        FROM (SELECT sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM unnest(v_sizes) size) sized
+        FROM (SELECT sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM unnest(v_locked.o_sizes) size) sized
         WHERE before < p_max_bytes;
+        -- The scheduler may have skipped the rest as locked, and would not come back before its next poll.
+        UPDATE @schema@.messages SET state = 'pending'
+        WHERE p_crowd AND ctid = ANY (v_locked.o_rows[cardinality(v_rows) + 1:]) AND @schema@.is_state(state, 'scheduled');
     END IF;
     v_search_seconds := date_part('epoch', clock_timestamp() - v_now);
 

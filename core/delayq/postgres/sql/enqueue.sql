@@ -37,6 +37,30 @@ BEGIN
     END IF;
 END $$;
 
+-- The same for messages with no group that differ only in their bodies, which are parts of p_bodies.
+CREATE OR REPLACE FUNCTION @schema@.enqueue_alike(
+    p_bodies bytea, p_starts bigint[], p_sizes bigint[], p_content_type text, p_delay_ms bigint, p_at_ms bigint,
+    p_priority smallint, p_ttl_ms bigint, p_attributes text, p_traceparent text, p_tracestate text,
+    OUT o_ids bigint[], OUT o_state text, OUT o_due_ms bigint, OUT o_ready_ms bigint
+) LANGUAGE plpgsql @pinned@ AS $$
+DECLARE
+    v_now timestamptz := @schema@.clock();
+    v_due_at timestamptz := coalesce(@schema@.instant(p_at_ms), @schema@.later(v_now, p_delay_ms));
+    v_ready_at timestamptz := greatest(v_due_at, v_now);
+    v_state @schema@.state := @schema@.waiting_state(v_due_at, v_now, false);
+    v_ttl interval := @schema@.span(coalesce(p_ttl_ms, (SELECT ttl FROM @schema@.settings WHERE only_row)));
+    v_expires_at timestamptz := v_due_at + v_ttl;
+    v_attributes jsonb := p_attributes;
+BEGIN
+    o_ids := ARRAY(SELECT nextval('@schema@.messages_id_seq') FROM unnest(p_sizes));
+    INSERT INTO @schema@.messages (
+        id, due_at, scheduled_at, state, priority, ttl, expires_at, attributes, traceparent, tracestate, content_type, body
+    ) OVERRIDING SYSTEM VALUE
+    SELECT unnest(o_ids), v_due_at, v_ready_at, v_state, p_priority, v_ttl, v_expires_at, v_attributes, p_traceparent,
+        p_tracestate, p_content_type, substr(p_bodies, unnest(p_starts)::integer, unnest(p_sizes)::integer);
+    SELECT v_state, @schema@.ms(v_due_at), @schema@.ms(v_ready_at) INTO o_state, o_due_ms, o_ready_ms;
+END $$;
+
 -- One message, which may have a key. It waits for an open transaction that holds that key.
 CREATE OR REPLACE FUNCTION @schema@.put(
     p_body bytea, p_content_type text, p_due_at timestamptz, p_priority smallint, p_ttl_ms bigint, p_group text,

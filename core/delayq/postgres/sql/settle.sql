@@ -41,7 +41,7 @@ BEGIN
 END $$;
 
 -- The same without locking first, at 5.7 µs a row against 8.5. A locked row fails it at once, and the caller falls back.
--- One lease stands for all, which saves a fifth.
+-- p_leases may hold a single lease for all the ids, which saves a fifth.
 CREATE OR REPLACE FUNCTION @schema@.ack_at_once(
     p_ids bigint[], p_leases bigint[], p_late boolean,
     OUT o_stale integer[], OUT o_busy integer[], OUT o_freed_slot boolean
