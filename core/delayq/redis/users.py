@@ -24,6 +24,7 @@ COMMANDS = frozenset(
         "select",
         "zadd",
         "zcard",
+        "zcount",
         "zpopmin",
         "zrange",
         "zrangebyscore",

@@ -70,7 +70,7 @@ def _explained(error: msgspec.ValidationError, kind: type[types.Request]) -> Inv
         close = difflib.get_close_matches(named[2][:60], known, n=1)
         hint = f"did you mean {close[0]}?" if close else f"the known ones are {', '.join(known) or 'none'}"
         return InvalidError(field, f"is unknown; {hint}")
-    if path == "messages" and "at most length" in problem:
+    if "messages" in kind.__struct_fields__ and "at most length" in problem:
         return TooLargeError("messages", f"holds more than {MAX_BATCH} messages; split the batch")
     if path.rpartition(".")[2] in _DURATIONS:
         return InvalidError(path, "must be a string with a unit, such as 500ms, 90s or 1h30m")
