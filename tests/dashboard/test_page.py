@@ -121,7 +121,8 @@ def test_run_now_and_cancel_by_keyboard_alone(page, visit, sidecar):
 def test_dead_letters_are_grouped_and_redriven_by_error(page, visit, sidecar):
     api = sidecar.api
     timeouts = [kill(api, "timeout", key=key) for key in "abc"]
-    declined, silent = kill(api, "declined"), api.send(ttl="1ms")["id"]
+    declined = kill(api, "declined")
+    silent = api.send(at="2020-01-01T00:00Z", ttl="1h")["id"]  # Expired, but with an hour to live once redriven.
     api.send(key="c", delay="1h")
     eventually(lambda: api.status()["dead"] == 5)
     visit(sidecar)

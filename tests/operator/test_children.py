@@ -5,7 +5,7 @@ from redis import Redis
 
 from delayq_operator.kube import BUDGET, DEPLOYMENT, QUEUE, SECRET, SERVICE
 from tests.operator.apiserver import NAMESPACE
-from tests.operator.install import sql
+from tests.operator.install import make_database, sql
 from tests.support.servers import fresh_namespace
 from tests.support.waiting import eventually
 
@@ -95,7 +95,10 @@ def test_a_manifest_that_kubernetes_refuses_leaves_the_deployment_alone(install)
     assert container(queue)["resources"] == {"requests": {"memory": "1Gi"}}
 
 
-def test_at_rest_nothing_is_written_anywhere(install, redis):
+def test_at_rest_nothing_is_written_anywhere(start_install, start_postgres, start_redis):
+    # Transaction ids are counted for a whole server, and autovacuum and other tests' heartbeats would take some.
+    redis = start_redis()
+    install = start_install(make_database(start_postgres({"autovacuum": "off"})), redis.url)
     spec = {"scheduler": {"replicas": 2, "resources": {"requests": {"cpu": "0.5"}}}, "deletionPolicy": "Delete"}
     queue = install.queue(**spec, schedules=[{"name": "yearly", "cron": "@yearly"}])
     eventually(lambda: queue.child(BUDGET))
@@ -111,12 +114,9 @@ def test_at_rest_nothing_is_written_anywhere(install, redis):
         next_transaction = sql(install.postgres_url, "SELECT pg_snapshot_xmax(pg_current_snapshot())::text")
         return sum(verb not in ("get", "list", "watch") for verb, _, _ in requests), acl_writes, next_transaction
 
-    def quiet():  # Autovacuum takes transaction ids too, now and then. An operator that writes does so in every pass.
-        before = writes()
-        install.wait_for_passes()
-        return writes() == before
-
-    assert quiet() or quiet()
+    before = writes()
+    install.wait_for_passes()
+    assert writes() == before
 
 
 @pytest.mark.parametrize("kind", [SECRET, SERVICE], ids=lambda kind: kind.kind)
