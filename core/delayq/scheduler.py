@@ -41,6 +41,7 @@ class Scheduler:
         self._resume: Position | None = None  # where that batch ended, if it was full
         self._shared = False  # Consumers were told where it ended.
         self._helped = False  # Consumers have taken many of the crowd since the last rest.
+        self._rested = False  # The next batch is then a small one, which is enough to find urgent rows and to keep up.
         self._tried: set[Tick] = set()
         self._step_started: float | None = None
         self._watcher = Chore(self._watch_redis)
@@ -78,7 +79,7 @@ class Scheduler:
         elif self._behind:
             # These ids are in the crowd, or were claimed from it, and would otherwise linger in Redis.
             await self._take_due(settings.batch_size + _MOST_TAKEN_MEANWHILE)
-            await self._promote(settings, self._resume)
+            await self._promote(settings, self._resume, small=self._rested)
         else:
             if self._session.redis.index:
                 await self._promote_from_redis(settings)
@@ -116,8 +117,9 @@ class Scheduler:
 
     async def _sleep(self, settings: Settings) -> None:
         helped, self._helped = self._helped, False
+        self._rested = self._behind and self._shared and helped
         if self._behind:
-            if helped and self._shared:
+            if self._rested:
                 await asyncio.sleep(REST_SECONDS)
             return
         now = self._session.clock.now()
@@ -129,15 +131,16 @@ class Scheduler:
         seconds = min(math.ceil(max(milliseconds, _LEAST_GAP)) / 1000 if milliseconds < math.inf else 5, 5)
         await wait_for_event(self._wake, min(seconds, self._poll_at - time.monotonic()))
 
-    async def _promote(self, settings: Settings, start: Position | None = None) -> int:
+    async def _promote(self, settings: Settings, start: Position | None = None, *, small: bool = False) -> int:
         session = self._session
         looked_at = int(session.clock.now())
         self._due = math.inf
-        rows = await session.store.promote(settings.batch_size, start)
+        count = math.ceil(settings.batch_size / 10) if small else settings.batch_size
+        rows = await session.store.promote(count, start)
         crowd = self._behind and session.listening
         self._announce(rows, crowd=crowd)
         resumed, self._resume = self._behind and start is not None, None
-        if len(rows) == settings.batch_size:
+        if len(rows) == count:
             lowest, ready_at, last_id = max((-row.priority, row.ready_at, row.id) for row in rows)
             self._resume = (-lowest, ready_at, last_id)
         self._shared = False

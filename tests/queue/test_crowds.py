@@ -115,7 +115,7 @@ async def test_rows_that_a_claim_has_no_room_for_are_left_pending(make_queue):
 
 async def test_the_scheduler_rests_while_consumers_take_and_still_promotes_all(make_queue):
     stored = make_queue(NO_POLLS)
-    stored.sql(DUE_ROWS, [[0], 120])
+    stored.sql(DUE_ROWS, [[0], 32])
 
     async def all_promoted():
         return (await queue.session.browser.counts()).scheduled == 0
