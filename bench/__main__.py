@@ -30,7 +30,7 @@ _COUNT = click.IntRange(1, 1000)
     "--mode", "modes", type=click.Choice(["postgres", "hybrid"]), multiple=True, help="As --subject delayq-MODE."
 )
 @click.option("--variant", "variants", type=click.Choice(DRAIN_VARIANTS), multiple=True, default=DRAIN_VARIANTS)
-@click.option("--repeats", type=_COUNT, default=3)
+@click.option("--repeats", type=_COUNT, help="Default: 3, or more for a case that is short and noisy.")
 @click.option("--scale", type=click.FloatRange(0.001, 100), default=1.0, help="Multiplies sizes and durations.")
 @click.option("--batch-size", type=click.IntRange(2, 1000), default=1000, help="For delayq's batched drains.")
 @click.option("--batch-concurrency", type=_COUNT, default=4, help="Open batches in delayq's batched drains.")

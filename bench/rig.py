@@ -41,7 +41,7 @@ _NODE = Program("Node.js 20 or later", ("node",), "nodejs", suits=lambda path: m
 @dataclass(frozen=True)
 class Options:
     scale: float
-    repeats: int
+    repeats: int | None
     batch_size: int
     batch_concurrency: int
     concurrency: int

@@ -30,7 +30,7 @@ class Runner:
             return
         self._rig.case, self._rig.kept = name, {}
         with self._rig.until_case_ends:
-            for repeat in range(1 if case.once else self._rig.options.repeats):
+            for repeat in range(1 if case.once else self._rig.options.repeats or case.repeats):
                 if case.side_by_side:
                     with ThreadPoolExecutor() as threads:
                         list(threads.map(self._measure, subjects, [repeat] * len(subjects)))

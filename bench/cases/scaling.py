@@ -134,7 +134,7 @@ def idle(rig: Rig, subject: str, repeat: int) -> Measured:
         workloads.start_worker(trial)
         pids = trial.roles["sidecar"]
         time.sleep(rig.options.seconds(3))
-        for _ in range(rig.options.repeats):
+        for _ in range(rig.options.repeats or 3):
             with trial.measuring(""):
                 rig.admin.execute("SELECT pg_stat_statements_reset()")
                 start, before = time.monotonic(), list(map(cpu_seconds, pids))
