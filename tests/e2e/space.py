@@ -46,9 +46,14 @@ class Space:
         return json.loads(text)["items"]
 
     def logs(self, pod, container):
-        status, text = self.cluster.request("GET", f"{path_of('pods', self.name)}/{pod}/log?container={container}")
-        assert status == 200, text
-        return text
+        """A container runs, and may answer, a moment before the pod's status says so and its log can be read."""
+
+        def readable():
+            status, text = self.cluster.request("GET", f"{path_of('pods', self.name)}/{pod}/log?container={container}")
+            assert status == 200, text
+            return [text]
+
+        return wait(readable)[0]
 
     def http(self, pod, method, path, document=None, port=8080):
         """The status and body of a request to a pod's port."""
