@@ -86,7 +86,7 @@ class Announcer:
         """Rows that differ only in their ids. Unless Redis is to hold them, one stands for all."""
         crowd = first.state == "pending" and len(ids) >= MANY and self._session.listening
         if crowd or not self._session.redis.index:
-            self.moved([first], crowd=True)
+            self.moved([first], crowd=crowd)
         else:
             self.moved(Moved(each, first.state, first.priority, first.due_at, first.ready_at) for each in ids)
 

@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Sequence
 from itertools import accumulate, starmap
-from typing import Any
+from typing import Any, TypeVar
 
 import asyncpg
 from msgspec.structs import astuple
@@ -18,6 +18,7 @@ CLAIM_BYTES = 4 * MIB
 CONTENTION_SECONDS = 1.5
 _STEP_SECONDS = 10.0
 
+T = TypeVar("T")
 Target = int | str  # an id, or a key
 Position = tuple[int, int, int]  # in the pending or scheduled index: priority, time, id
 HEAD: Position = (-101, 0, 0)
@@ -33,9 +34,10 @@ def _columns(messages: Sequence[NewMessage]) -> list[tuple[Any, ...] | None]:
     return [None if column.count(None) == count else column for column in zip(*map(astuple, messages), strict=True)]
 
 
-def _shortened(column: Any) -> Any:
+def _shortened(column: Sequence[T] | None) -> Sequence[T]:
     """One value where all are the same, which saves the driver 0.6 µs on each."""
-    return column[:1] if column and column.count(column[0]) == len(column) else column
+    assert column
+    return column[:1] if column.count(column[0]) == len(column) else column
 
 
 def _moved(rows: list[asyncpg.Record]) -> list[Moved]:

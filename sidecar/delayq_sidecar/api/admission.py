@@ -14,7 +14,7 @@ from delayq_sidecar.http.requests import Request
 
 _BYTES = 24 * MIB
 _WAIT_SECONDS = 2
-_MOST_WAITING = 32  # More would not get their turn in time.
+_MOST_WAITING = 32  # The rest of a flood is refused at once.
 
 
 class Budget:
