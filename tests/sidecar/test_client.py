@@ -4,7 +4,8 @@ import asyncio
 import select
 import socket
 import struct
-from contextlib import asynccontextmanager, closing, suppress
+import time
+from contextlib import asynccontextmanager, closing, nullcontext, suppress
 
 import pytest
 
@@ -79,6 +80,24 @@ async def test_an_answer_that_is_cut_at_any_byte_is_no_answer(answer):
 async def test_a_body_must_end_in_time(head, size):
     with pytest.raises(NoAnswerError, match=r"HTTP 200, but .* did not finish in time"):
         await exchange(head + b"x" * size, close=False, seconds=0.5)
+
+
+@pytest.mark.parametrize(("first", "second", "takes"), [(2, 60, 2.2), (2, 2.2, None), (600, 0.1, None)])
+async def test_each_request_on_a_connection_has_its_own_deadline(first, second, takes):
+    async def serve(reader, writer):
+        with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
+            for seconds in 0, takes:
+                await reader.readuntil(b"\r\n\r\n")
+                await (reader.read() if seconds is None else asyncio.sleep(seconds))
+                writer.write(OK + b"Content-Length: 0\r\n\r\n")
+
+    async with serving(serve) as url, asyncio.timeout(30):
+        with closing(Client(url)) as client:
+            await client.send(request, first)
+            started = time.monotonic()
+            with nullcontext() if takes else pytest.raises(NoAnswerError, match="did not answer in time"):
+                await client.send(request, second)
+            assert time.monotonic() - started >= (takes or second) - 0.01
 
 
 async def test_a_reset_does_not_end_an_answer_that_has_no_length():

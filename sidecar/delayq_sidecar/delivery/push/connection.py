@@ -1,6 +1,8 @@
 """One connection to the app, on httptools: 22k requests a second where aiohttp's client does 4.5k."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable
 from typing import cast
 
@@ -50,7 +52,10 @@ class Connection(asyncio.Protocol):
         self._exact = 0
         self._parser = httptools.HttpResponseParser(self)
         self._transport: asyncio.Transport
+        self._loop = asyncio.get_running_loop()
         self._reply: asyncio.Future[Reply] | None = None
+        self._deadline = self._timer_at = math.inf
+        self._timer: asyncio.TimerHandle | None = None  # Exchanges share it: one for each costs a tenth of their time.
         self._status = 0
         self._unframed = 0  # bytes received since the last piece of the body
         self._headers: dict[bytes, bytes] = {}
@@ -62,20 +67,21 @@ class Connection(asyncio.Protocol):
     async def exchange(self, request: Callable[[], bytes], seconds: float) -> Reply:
         if not self.reusable:
             raise ClosedSilentlyError
-        loop = asyncio.get_running_loop()
         self._status = self._unframed = 0
         self._headers = {}
-        reply: asyncio.Future[Reply] = loop.create_future()
+        reply: asyncio.Future[Reply] = self._loop.create_future()
         self._reply = reply
         self._transport.write(request())
-        timer = loop.call_later(seconds, self._time_out)
+        self._deadline = time.monotonic() + seconds
+        if self._deadline < self._timer_at:
+            self._stop_timer()
+            self._timer_at, self._timer = self._deadline, self._loop.call_later(seconds, self._check_deadline)
         try:
             return await reply
         except asyncio.CancelledError:
             self.close()
             raise
         finally:
-            timer.cancel()
             self._body.clear()
 
     def close(self) -> None:
@@ -106,6 +112,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self.reusable = False
+        self._stop_timer()
         if self._status and error is None and self._ends_at_close():
             self.ended_at_close = self._reply is not None
             self._answer()
@@ -142,8 +149,18 @@ class Connection(asyncio.Protocol):
         chunked = b"chunked" in self._headers.get(b"transfer-encoding", b"").lower()
         return not chunked and b"content-length" not in self._headers
 
-    def _time_out(self) -> None:
-        self._cut(f"the app did not {'finish' if self._status else 'answer'} in time", timed_out=True)
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer_at, self._timer = math.inf, None
+
+    def _check_deadline(self) -> None:
+        """The timer may have been set for an earlier exchange."""
+        self._stop_timer()
+        if self._reply and (left := self._deadline - time.monotonic()) > 0:
+            self._timer_at, self._timer = self._deadline, self._loop.call_later(left, self._check_deadline)
+        elif self._reply:
+            self._cut(f"the app did not {'finish' if self._status else 'answer'} in time", timed_out=True)
 
     def _cut(self, why: str, *, dropped: bool = False, timed_out: bool = False) -> None:
         """Fail the exchange whatever its status, since an app that streams sends 200 before it does the work."""

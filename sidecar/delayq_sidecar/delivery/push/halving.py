@@ -37,10 +37,11 @@ class Halving:
 
     async def deliver(self, messages: list[Claimed], settings: Settings) -> None:
         parts: list[_Part] = [(messages, None)]
-        lone_failures, most = 0, settings.attempts_of(messages[0].type)
+        lone_failures = 0
         while parts:
             part, earlier = parts.pop()
             if earlier and lone_failures >= _MOST_LONE_FAILURES:  # Only a last attempt must still fail alone.
+                most = settings.attempts_of(part[0].type)
                 self._end_all([message for message in part if message.attempt < most], earlier)
                 if not (part := [message for message in part if message.attempt >= most]):
                     continue

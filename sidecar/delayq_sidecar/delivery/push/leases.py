@@ -32,6 +32,8 @@ class Leases:
         self._log_successes = log_successes
         self._on_settled = on_settled
         self._renew_at: dict[Lease, float] = {}
+        self._ended: list[_Ended] = []  # in this turn of the event loop
+        self._frees_slot = False  # One of those has a group.
         self._retries: list[list[_Ended]] = []
         self._gathered: asyncio.Future[list[str]] | None = None  # the answer for `_acked`
         self._acked: list[_Ended] = []
@@ -57,29 +59,14 @@ class Leases:
         return (message.id, message.lease) in self._renew_at
 
     def end(self, messages: list[Claimed], judgements: Judgements) -> None:
+        """The attempts that end in one turn of the event loop are handed in together, before the next claim."""
+        if not self._ended:
+            asyncio.get_running_loop().call_soon(self._hand_in)
         self._unstored += len(messages)
-        settings = self._queue.settings
-        hand_over = bool(settings and settings.concurrency) or any(message.group for message in messages)
-        if hand_over:
-            self._queue.claimer.expect_work()
-        acked: list[_Ended] = []
         for message in messages:
-            judgement = judgements.get(message.id)
-            ended = ((message.id, message.lease), message.key, message.attempt, judgement)
-            if judgement:
-                self.unsettled_bytes += _size(judgement)
-            if judgement and judgement.ending is not ACK:
-                self._submit([ended], NEXT_CLAIM_SECONDS if hand_over else 0)
-            else:
-                acked.append(ended)
-        if acked:
-            hurry = len(acked) < len(messages) or self.unsettled >= _FEW
-            leases, results = [each[0] for each in acked], _results(acked) if judgements else {}
-            answer = self._queue.settler.gather_acks(leases, results, hurry=hurry, hand_over=hand_over)
-            if answer is not self._gathered:
-                self._gathered, self._acked = answer, []
-                answer.add_done_callback(partial(self._settled, self._acked))
-            self._acked += acked
+            self._ended.append(((message.id, message.lease), message.key, message.attempt, judgements.get(message.id)))
+            if message.group:
+                self._frees_slot = True
 
     async def renew(self, beat: Beat) -> None:
         while True:
@@ -112,6 +99,29 @@ class Leases:
                 self._renew_at.pop(lease, None)
             elif result == "extended" and lease in self._renew_at:
                 self._renew_at[lease] = renew_at
+
+    def _hand_in(self) -> None:
+        settings = self._queue.settings
+        hand_over = self._frees_slot or bool(settings and settings.concurrency)
+        ended, self._ended, self._frees_slot = self._ended, [], False
+        if hand_over:
+            self._queue.claimer.expect_work()
+        acked: list[_Ended] = []
+        for each in ended:
+            if judgement := each[3]:
+                self.unsettled_bytes += _size(judgement)
+            if judgement and judgement.ending is not ACK:
+                self._submit([each], NEXT_CLAIM_SECONDS if hand_over else 0)
+            else:
+                acked.append(each)
+        if acked:
+            hurry = len(acked) < len(ended) or self.unsettled >= _FEW
+            leases = [each[0] for each in acked]
+            answer = self._queue.settler.gather_acks(leases, _results(acked), hurry=hurry, hand_over=hand_over)
+            if answer is not self._gathered:
+                self._gathered, self._acked = answer, []
+                answer.add_done_callback(partial(self._settled, self._acked))
+            self._acked += acked
 
     def _submit(self, ended: list[_Ended], wait: float = 0) -> None:
         """They all have the same ending."""

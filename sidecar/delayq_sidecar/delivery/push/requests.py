@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from urllib.parse import quote, urlsplit
 
 import msgspec
@@ -47,6 +48,7 @@ class Requests:
         self._line, _, self._headers = _head("POST", delivery.url, (*delivery.headers, *ours)).partition("\r\n")
         self._source = f"/delayq/{queue}"
         self._holder = holder
+        self._head = lru_cache(maxsize=64)(self._head_for)
 
     def single(self, message: Claimed, identity: str, traceparent: str | None) -> bytes:
         """A binary-mode CloudEvent. Its source and id are always ours, since they tell a repeat from a new one."""
@@ -94,7 +96,7 @@ class Requests:
         head = f"{self._head(messages[0].type)}{trace}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n"
         return f"{head}\r\n".encode() + body
 
-    def _head(self, name: str | None) -> str:
+    def _head_for(self, name: str | None) -> str:
         """The type was checked at enqueue too, but a row may have been written by hand."""
         return (
             f"{self._line.replace('{type}', name if name and TYPE.fullmatch(name) else 'default')}\r\n{self._headers}"
