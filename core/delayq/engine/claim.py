@@ -24,6 +24,9 @@ from delayq.stores.postgres.reads import Reads
 _MOST_LOST_CLAIMS = 100
 _FIRST_LOOK_SECONDS = 0.005
 _NAP_SECONDS = 0.1
+# Messages that fall due close together should share claims. So after a claim of several, the alarm for the next due
+# time waits this long for each but the first, up to a bound. Below 500 messages a second that hardly ever applies.
+_GAP_SECONDS = (0.002, 0.01)
 
 
 class Claimer:
@@ -78,7 +81,7 @@ class Claimer:
             raise
         limited = bool(self._state.settings and self._state.settings.limited)
         self._tally.claimed(claimed, limited=limited and not claimed)
-        self._plan_next(aftermath, found=bool(claimed))
+        self._plan_next(aftermath, found=len(claimed))
         return claimed
 
     def expect_work(self) -> None:
@@ -107,11 +110,12 @@ class Claimer:
         self._rest_until = time.monotonic() + seconds
         self._work.set()
 
-    def _plan_next(self, aftermath: Aftermath, *, found: bool) -> None:
+    def _plan_next(self, aftermath: Aftermath, *, found: int) -> None:
         """Arrange the next claim, where no event will: a message falls due, or a limit makes room."""
         waits = []
         if aftermath.next_due:
-            waits.append((aftermath.next_due - self._state.clock.now()) / 1000)
+            gap = min((found - 1) * _GAP_SECONDS[0], _GAP_SECONDS[1])
+            waits.append(max((aftermath.next_due - self._state.clock.now()) / 1000, gap))
         self._look_after = _FIRST_LOOK_SECONDS if found or aftermath.limit_wait != 0 else min(2 * self._look_after, 1)
         if aftermath.limit_wait:
             self._rest(aftermath.limit_wait / 1000)
