@@ -1,11 +1,12 @@
 """A typed client for the localhost API and the gateway. It imports only the standard library."""
 
+from delayq.client.blocking import Queue
 from delayq.client.deliveries import DeliveryError, TokenError, parse_batch, parse_delivery
 from delayq.client.groups import Group, Rate
 from delayq.client.handler import Handler
 from delayq.client.history import Attempt, Ending, HistoryEntry
 from delayq.client.jobs import AsyncJob, Continue, Dead, Job, RetryLater
-from delayq.client.queue import AsyncQueue, Queue
+from delayq.client.queue import AsyncQueue
 from delayq.client.replies import Reply
 from delayq.client.schedules import Schedule
 from delayq.client.topics import Subscriber, Subscribers, Subscription

@@ -8,9 +8,10 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from delayq.client.arguments import text
+from delayq.client.blocking import Queue
 from delayq.client.deliveries import DeliveryError, Headers, TokenError, parse_batch, parse_delivery, trusted
 from delayq.client.jobs import AsyncJob, Job
-from delayq.client.queue import AsyncQueue, Queue
+from delayq.client.queue import AsyncQueue
 from delayq.client.replies import Reply, Verdict, batch_reply, failure, log, refusal, single_reply, verdict_of
 from delayq.client.transport import StaleError
 from delayq.client.values import Delivery

@@ -3,7 +3,8 @@
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 
-from delayq.client.queue import AsyncQueue, Queue
+from delayq.client.blocking import Queue
+from delayq.client.queue import AsyncQueue
 from delayq.client.transactions import Connection
 from delayq.client.values import Delivery
 from delayq.errors import InvalidError
