@@ -242,6 +242,18 @@ async def test_a_purge_doubles_and_skips_no_other_copy(make_queue, aside, taken)
         assert pair.topic.sql(named, [str(pair.mail.name)] * 2) == stored
 
 
+async def test_purged_copies_do_not_count_as_waiting(make_queue):
+    async with paired(make_queue) as pair:
+        await pair.publish("aa")
+        pair.fill("a")
+        await pair.forward()
+        pair.topic.sql("UPDATE copies SET made_ms = CASE type WHEN 't0' THEN 1000 ELSE 2000 END")
+        for purged, expected in ("none", (2, "full", 1000)), ("t0", (1, "full", 2000)), ("t1", (0, None, None)):
+            await pair.source.messages.purge(Selection("pending", type=purged))
+            (line,) = (await pair.store.facts()).subscribers
+            assert (line.waiting, line.trouble, line.waiting_since) == expected
+
+
 async def test_a_full_subscriber_takes_purged_copies_and_nothing_after_them(make_queue):
     async with paired(make_queue, maxMessages=1) as pair:
         await pair.publish("aab")

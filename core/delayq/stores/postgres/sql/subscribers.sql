@@ -71,7 +71,7 @@ BEGIN
     WHERE name = p_subscriber AND NOT removed;
 END $$;
 
--- The JSON of TopicFacts.
+-- The JSON of TopicFacts. The search for a line's first copy passes over 10,000 purged ones at most.
 CREATE OR REPLACE FUNCTION @schema@.topic_facts() RETURNS jsonb LANGUAGE plpgsql @pinned@ AS $$
 DECLARE
     v_counts jsonb := (SELECT to_jsonb(counts) FROM @schema@.topic_counts counts WHERE only_row);
@@ -80,11 +80,13 @@ DECLARE
         FROM @schema@.subscriptions WHERE active ORDER BY topic);
     v_subscribers jsonb[] := ARRAY(
         SELECT jsonb_build_object('name', name, 'filters', filters, 'waiting', waiting, 'forwarded', forwarded,
-            'trouble', coalesce(trouble, CASE WHEN aside_groups <> '{}' THEN 'full' END),
+            'trouble', coalesce(trouble, CASE WHEN aside_groups <> '{}' AND waiting > 0 THEN 'full' END),
             'trouble_since', coalesce(trouble_ms, CASE WHEN aside_groups <> '{}' THEN since END),
-            'waiting_since', CASE WHEN waiting > 0 THEN since END)
+            'waiting_since', since)
         FROM (
-            SELECT *, (SELECT made_ms FROM @schema@.copies c WHERE @waits_for_s@ ORDER BY c.position LIMIT 1) AS since
+            SELECT *, (SELECT made_ms FROM (
+                SELECT made_ms, purged, row_number() OVER (ORDER BY c.position) AS nth FROM @schema@.copies c
+                WHERE @waits_for_s@ AND s.waiting > 0) line WHERE NOT purged OR nth > 10000 LIMIT 1) AS since
             FROM @schema@.subscribers s WHERE NOT removed
         ) lines ORDER BY name);
 BEGIN
