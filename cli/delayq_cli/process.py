@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import socket
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import uvloop
 
@@ -20,8 +22,15 @@ def run(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
     publish_build(os.environ.get(IMAGE_VARIABLE, ""))
 
     async def supervised() -> None:
+        asyncio.get_running_loop().set_exception_handler(_log_unless_lookup)
         stop = asyncio.Event()
         stop_on_signals(stop)
         await main(stop)
 
     uvloop.run(supervised())
+
+
+def _log_unless_lookup(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop reports a name lookup that fails after its caller has given up. The caller has logged the outage."""
+    if not isinstance(context.get("exception"), socket.gaierror):
+        loop.default_exception_handler(context)
