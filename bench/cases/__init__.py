@@ -26,8 +26,8 @@ class Case:
 
 
 CASES = {
-    "orders": Case("comparison", real_work.orders, (*_WITH_RELEASE, *_WITH_KEYS), repeats=2),
-    "webhooks": Case("comparison", real_work.webhooks, (*_WITH_RELEASE, *_WITH_GROUPS), repeats=2),
+    "orders": Case("comparison", real_work.orders, (*_WITH_RELEASE, *_WITH_KEYS)),
+    "webhooks": Case("comparison", real_work.webhooks, (*_WITH_RELEASE, *_WITH_GROUPS)),
     "reminders": Case("comparison", real_work.reminders, (*OURS, *ON_POSTGRES)),
     "drain": Case("comparison", comparison.drain, (*_WITH_RELEASE, *_PEERS), variants=("push", "pull", "single")),
     "enqueue-single": Case("comparison", comparison.enqueue_single, (*MODES, *_PEERS)),
