@@ -32,5 +32,5 @@ def run(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
 
 def _log_unless_lookup(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """uvloop reports a name lookup that fails after its caller has given up. The caller has logged the outage."""
-    if not isinstance(context.get("exception"), socket.gaierror):
+    if isinstance(context.get("future"), asyncio.Task) or not isinstance(context.get("exception"), socket.gaierror):
         loop.default_exception_handler(context)

@@ -26,7 +26,8 @@ _FIRST_LOOK_SECONDS = 0.005
 _NAP_SECONDS = 0.1
 # Messages that fall due close together should share claims. So after a claim of several, the alarm for the next due
 # time waits this long for each but the first, up to a bound. Below 500 messages a second that hardly ever applies.
-_GAP_SECONDS = (0.002, 0.01)
+_GAP_SECONDS = 0.002
+_LONGEST_GAP_SECONDS = 0.01
 
 
 class Claimer:
@@ -114,7 +115,7 @@ class Claimer:
         """Arrange the next claim, where no event will: a message falls due, or a limit makes room."""
         waits = []
         if aftermath.next_due:
-            gap = min((found - 1) * _GAP_SECONDS[0], _GAP_SECONDS[1])
+            gap = min((found - 1) * _GAP_SECONDS, _LONGEST_GAP_SECONDS)
             waits.append(max((aftermath.next_due - self._state.clock.now()) / 1000, gap))
         self._look_after = _FIRST_LOOK_SECONDS if found or aftermath.limit_wait != 0 else min(2 * self._look_after, 1)
         if aftermath.limit_wait:

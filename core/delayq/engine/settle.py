@@ -104,7 +104,7 @@ class Settler:
         """Add late leases to the acks that are being gathered. All that join them get one answer, in their order.
 
         With `hand_over` they ride on the next claim, which may take over a group's slot or room under the queue's
-        limit. Otherwise, with `hurry`, they go once this turn of the event loop has added its own.
+        limit. Otherwise, with `hurry`, they go at once.
         """
         if (gathered := self._gathered) is None:
             answer = asyncio.get_running_loop().create_future()
@@ -117,7 +117,7 @@ class Settler:
             self._send_within(NEXT_CLAIM_SECONDS)
         elif hurry and not hand_over and gathered.can_wait:
             gathered.ripe_at, gathered.can_wait = 0, False
-            asyncio.get_running_loop().call_soon(self._sender.poke)
+            self._sender.poke()
         return gathered.answer
 
     async def committed(self, leases: Sequence[Lease]) -> set[int]:

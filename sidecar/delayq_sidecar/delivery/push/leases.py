@@ -59,12 +59,14 @@ class Leases:
         return (message.id, message.lease) in self._renew_at
 
     def end(self, messages: list[Claimed], judgements: Judgements) -> None:
-        """The attempts that end in one turn of the event loop are handed in together, before the next claim."""
+        """The attempts that end in one turn of the event loop are handed in together."""
         if not self._ended:
             asyncio.get_running_loop().call_soon(self._hand_in)
         self._unstored += len(messages)
         for message in messages:
-            self._ended.append(((message.id, message.lease), message.key, message.attempt, judgements.get(message.id)))
+            if judgement := judgements.get(message.id):
+                self.unsettled_bytes += _size(judgement)
+            self._ended.append(((message.id, message.lease), message.key, message.attempt, judgement))
             if message.group:
                 self._frees_slot = True
 
@@ -108,9 +110,7 @@ class Leases:
             self._queue.claimer.expect_work()
         acked: list[_Ended] = []
         for each in ended:
-            if judgement := each[3]:
-                self.unsettled_bytes += _size(judgement)
-            if judgement and judgement.ending is not ACK:
+            if (judgement := each[3]) and judgement.ending is not ACK:
                 self._submit([each], NEXT_CLAIM_SECONDS if hand_over else 0)
             else:
                 acked.append(each)
