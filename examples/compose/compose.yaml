@@ -14,6 +14,10 @@ services:
       PORT: 8080
     ports: ["127.0.0.1:8080:8080"]
     volumes: [".:/example:ro"]
+    healthcheck:
+      test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', 8080)).close()"]
+      interval: 2s
+      retries: 30
     depends_on:
       delayq: {condition: service_healthy}
 

@@ -57,16 +57,9 @@ def test_the_compose_file_delivers_a_reminder(processes, postgres):
 
     assert healthy("postgres") and not healthy("delayq")
     dev = processes.delayq(*map(local, services["delayq"]["command"]), env=variables("delayq"), queue="reminders")
-    assert healthy("delayq")
+    assert healthy("delayq") and not healthy("app")
     app = processes.spawn(*map(local, services["app"]["entrypoint"]), env=variables("app"))
-
-    def listening():
-        try:
-            return Http(app_port).get("/").status == 404
-        except ConnectionError:
-            return False
-
-    app.wait_until(listening)
+    app.wait_until(lambda: healthy("app"))
     reminder = Http(app_port).request("POST", "/reminders", data=b"water the plants").expect(201)
     exported = re.search(r"^export (.*)", (ROOT / "docs/testing.md").read_text(), re.MULTILINE)[1]
     env = dict(local(pair).split("=") for pair in exported.split())

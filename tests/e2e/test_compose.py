@@ -30,8 +30,7 @@ def test_a_reminder_outlasts_its_containers_and_arrives():
         return done.stdout
 
     def ask_for_reminder():
-        """The app has no health check, so it may not listen yet."""
-        return wait(lambda: shell(ask, 'echo "$id"').strip())
+        return shell(ask, 'echo "$id"').strip()
 
     def wait_for_reminder(id):
         assert "Reminder" not in shell(logs)
