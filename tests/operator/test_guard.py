@@ -1,6 +1,7 @@
 """Whatever a server sends, the operator reads only so much of it, and goes only to the hosts that are allowed."""
 
 import re
+import socket
 
 import pytest
 import uvloop
@@ -8,6 +9,7 @@ from redis.crc import key_slot
 
 from delayq.errors import UnavailableError
 from delayq.model.names import QueueName
+from delayq.model.spec import QueueSpec
 from delayq.pod.credentials import Endpoint
 from delayq.stores.postgres.address import explain, parse_address
 from delayq_operator.allowed_hosts import ANY_HOST, AllowedHosts
@@ -209,3 +211,22 @@ def test_a_real_redis_with_tls_works_under_the_guard(start_redis, tmp_path):
     port = free_port()
     start_redis(redis_tls_settings(Authority(), tmp_path, port), port=port, password="secret")
     assert outcome(in_redis(f"rediss://:secret@localhost:{port}?ssl_cert_reqs=none", AllowedHosts(["localhost"]))) == OK
+
+
+@pytest.mark.parametrize(("host", "hinted"), [("db", True), ("db.shop.svc", False)])
+def test_a_bare_service_name_that_does_not_resolve_is_told_its_full_name(monkeypatch, host, hinted):
+    async def unresolved(*_arguments, **_options):
+        raise socket.gaierror
+
+    async def provision():
+        stores = Stores(QueueLimits(), bundled_postgres=False)
+        source = Source(Endpoint(f"postgresql://app:secret@{host}/app"), False, "a test", ANY_HOST)
+        try:
+            await stores.provision(source, NAME, QueueSpec(), "Postgres", None, "uid")
+        finally:
+            await stores.close()
+
+    monkeypatch.setattr("delayq_operator.stores.provisioner.open_postgres", unresolved)
+    with pytest.raises(UnavailableError, match="does not resolve") as raised:
+        uvloop.run(provision())
+    assert ("write a Service as db.shop.svc" in str(raised.value)) == hinted

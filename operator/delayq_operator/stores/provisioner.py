@@ -23,7 +23,7 @@ from delayq.stores.postgres.admin.links import Choice, Linked, link
 from delayq.stores.postgres.admin.migrate import Migration
 from delayq.stores.postgres.admin.transactions import transaction
 from delayq.stores.postgres.admin.usage import Usage, read_usage
-from delayq.stores.postgres.failures import unavailable
+from delayq.stores.postgres.failures import UNRESOLVED, unavailable
 from delayq.stores.redis import address as redis
 from delayq.stores.redis import keys, users
 from delayq_operator.allowed_hosts import ANY_HOST
@@ -253,7 +253,8 @@ class Stores:
         except UnavailableError as error:
             if error.reason == "PostgresBusy":
                 self._slow_until[name] = time.monotonic() + _SLOW_QUEUE_SECONDS
-            raise UnavailableError(error.reason, f"{error} ({source.origin})") from None
+            hint = "" if source.shared else _bare_name_hint(error, address.hosts[0].name, name)
+            raise UnavailableError(error.reason, f"{error} ({source.origin}){hint}") from None
 
     async def _in_redis(self, source: Source, work: Callable[[redis.Client], Coroutine[Any, Any, None]]) -> None:
         address = redis.parse_address(source.endpoint, trusted=source.shared)
@@ -262,6 +263,13 @@ class Stores:
             await self._redis.run(server, address, source.allowed_hosts, work, 2 * ANSWER_SECONDS)
         except UnavailableError as error:
             raise UnavailableError(error.reason, f"{error} ({source.origin})") from None
+
+
+def _bare_name_hint(error: UnavailableError, host: str, name: QueueName) -> str:
+    """A Service's bare name resolves for the queue's pods but not for the operator, so the URL looks right."""
+    if "." in host or UNRESOLVED not in str(error):
+        return ""
+    return f". The operator connects from its own namespace, so write a Service as {host}.{name.namespace}.svc"
 
 
 async def close_postgres(connection: asyncpg.Connection) -> None:
