@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import re
 import time
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from functools import partial
@@ -23,7 +24,7 @@ from delayq.stores.postgres.admin.links import Choice, Linked, link
 from delayq.stores.postgres.admin.migrate import Migration
 from delayq.stores.postgres.admin.transactions import transaction
 from delayq.stores.postgres.admin.usage import Usage, read_usage
-from delayq.stores.postgres.failures import UNRESOLVED, unavailable
+from delayq.stores.postgres.failures import unavailable
 from delayq.stores.redis import address as redis
 from delayq.stores.redis import keys, users
 from delayq_operator.allowed_hosts import ANY_HOST
@@ -267,7 +268,7 @@ class Stores:
 
 def _bare_name_hint(error: UnavailableError, host: str, name: QueueName) -> str:
     """A Service's bare name resolves for the queue's pods but not for the operator, so the URL looks right."""
-    if "." in host or UNRESOLVED not in str(error):
+    if error.reason != "PostgresUnreachable" or host == "localhost" or not re.fullmatch("[a-z0-9-]+", host):
         return ""
     return f". The operator connects from its own namespace, so write a Service as {host}.{name.namespace}.svc"
 

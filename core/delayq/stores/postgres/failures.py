@@ -10,8 +10,6 @@ import asyncpg
 from delayq.errors import ConflictError, DelayqError, FullError, MismatchError, TooLargeError, UnavailableError
 from delayq.stores.urls import printable
 
-UNRESOLVED = "the host name does not resolve"
-
 _ADVICE = {
     "PostgresUnreachable": "Postgres cannot be reached ({}); check that it runs, and the URL's host and port",
     "PostgresLoginRefused": "Postgres refused the login ({}); check the URL's user, password and sslmode",
@@ -105,7 +103,7 @@ def explain(error: BaseException) -> UnavailableError:
     if isinstance(error, TimeoutError):
         return unavailable("PostgresUnreachable", "no answer in time")
     if isinstance(error, socket.gaierror):
-        return unavailable("PostgresUnreachable", UNRESOLVED)
+        return unavailable("PostgresUnreachable", "the host name does not resolve")
     if isinstance(error, OSError):
         return unavailable("PostgresUnreachable", os.strerror(error.errno) if error.errno else "the connection failed")
     if isinstance(error, asyncpg.InterfaceError) and "closed" in str(error):
