@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import re
 import time
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from functools import partial
