@@ -2,6 +2,9 @@
 
 import asyncio
 import time
+from types import SimpleNamespace
+
+import pytest
 
 from delayq.model.message import Aftermath
 from tests.support.engine import opened
@@ -31,3 +34,13 @@ async def test_an_alarm_that_rings_before_its_time_is_set_again(make_queue, monk
             handle.cancel()
             ring()
             assert await claimer.wait(30)
+
+
+@pytest.mark.parametrize(("found", "seconds"), [(0, 0.001), (1, 0.001), (2, 0.002), (4, 0.006), (500, 0.01)])
+async def test_after_a_claim_of_several_the_next_waits_for_more_but_only_10_ms(make_queue, monkeypatch, found, seconds):
+    async with opened(make_queue({"mode": "Postgres"})) as engine:
+        claimer, alarms = engine.claimer, []
+        monkeypatch.setattr(claimer, "_alarm", SimpleNamespace(ring_within=alarms.append))
+        claimer._work.clear()
+        claimer._plan_next(Aftermath(next_due=int(claimer._state.clock.now()) - 5), found=found)
+        assert alarms == [seconds]

@@ -18,7 +18,7 @@ from delayq.engine.state import QueueState
 from delayq.engine.tally import Tally
 from delayq.errors import UnavailableError
 from delayq.model.message import Aftermath, Claim, Claimed, Ending, Lease, Settlement
-from delayq.runtime.tasks import Coalescer
+from delayq.runtime.tasks import Alarm, Coalescer
 from delayq.stores.postgres.reads import Reads
 
 _MOST_LOST_CLAIMS = 100
@@ -43,7 +43,7 @@ class Claimer:
         self._work.set()
         self._cursor = Cursor()
         self._rest_until = 0.0
-        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm = Alarm(self._work.set)
         self._look_after = _FIRST_LOOK_SECONDS
         self._lost_claims: list[int] = []
         self._unreturned: list[Lease] = []
@@ -125,17 +125,7 @@ class Claimer:
         elif aftermath.limit_wait == 0:
             waits.append(self._look_after)
         if waits and not self._work.is_set():
-            loop = asyncio.get_running_loop()
-            seconds = max(math.ceil(min(waits) * 1000), 1) / 1000  # The loop's timers count whole milliseconds.
-            if not (self._alarm and self._alarm.when() <= loop.time() + seconds):
-                if self._alarm:
-                    self._alarm.cancel()
-                self._alarm = loop.call_later(seconds, self._ring)
-
-    def _ring(self) -> None:
-        """An alarm can ring a moment before its `when()`, so the clock cannot tell whether it is still to come."""
-        self._alarm = None
-        self._work.set()
+            self._alarm.ring_within(max(math.ceil(min(waits) * 1000), 1) / 1000)  # Timers count whole milliseconds.
 
     async def _lease(self, count: int, visibility: int | None, ids: list[int] | None) -> Haul:
         token, state = secrets.randbits(63), self._state

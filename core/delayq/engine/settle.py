@@ -1,7 +1,6 @@
 """Ends and renews attempts. What waits to be settled rides on the next claim, or else gets a statement of its own."""
 
 import asyncio
-import math
 import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Mapping, Sequence
@@ -17,7 +16,7 @@ from delayq.engine.state import QueueState
 from delayq.engine.tally import Tally
 from delayq.errors import ContendedError, UnavailableError
 from delayq.model.message import ACK, MIB, Aftermath, Claim, Ending, Lease, Receive, Result, Settlement
-from delayq.runtime.tasks import Coalescer
+from delayq.runtime.tasks import Alarm, Coalescer
 from delayq.stores.postgres.writes import Writes
 
 _AT_ONCE = 2000
@@ -56,9 +55,8 @@ class Settler:
         self._gathered: _Gathered | None = None
         self._with_steps: deque[_Ticket] = deque()
         self._claims = 0
-        self._timer: asyncio.TimerHandle | None = None
-        self._send_at = math.inf
         self._sender = Coalescer(self._send)
+        self._alarm = Alarm(self._sender.poke)
         self._stepper = Coalescer(self._take_steps)
 
     async def settle(
@@ -132,7 +130,7 @@ class Settler:
         self._end_gathering()
         tickets = _take(self._waiting)
         if not self._waiting:
-            self._reset_timer()
+            self._reset_alarm()
         self._claims += claim is not None
         try:
             statement = self._writes.exchange([ticket.settlement for ticket in tickets], claim)
@@ -189,27 +187,21 @@ class Settler:
             self._gathered = None
 
     def _send_within(self, seconds: float) -> None:
-        if not seconds:
+        if seconds:
+            self._alarm.ring_within(seconds)
+        else:
             self._sender.poke()
-        elif (send_at := time.monotonic() + seconds) < self._send_at:
-            self._stop_timer()
-            self._send_at, self._timer = send_at, asyncio.get_running_loop().call_later(seconds, self._sender.poke)
 
-    def _stop_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._send_at, self._timer = math.inf, None
-
-    def _reset_timer(self) -> None:
+    def _reset_alarm(self) -> None:
         """Leave it only for the acks that are still being gathered."""
-        self._stop_timer()
+        self._alarm.cancel()
         if self._gathered:
             self._send_within(max(self._gathered.ripe_at - time.monotonic(), 0) + NEXT_CLAIM_SECONDS)
 
     async def _send(self) -> None:
         """While a claim runs, what can wait is left to the next one."""
         self._end_gathering()
-        self._reset_timer()
+        self._reset_alarm()
         if self._waiting and not (self._claims and all(each.can_wait for each in self._waiting)):
             await self.exchange(None)
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Awaitable, Callable
 
 from delayq.errors import UnavailableError
@@ -17,6 +19,30 @@ async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
     except TimeoutError:
         return False
     return True
+
+
+class Alarm:
+    """Calls back once, at the earliest of the times that it has been set for. Then it can be set again."""
+
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self._callback = callback
+        self._at = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+
+    def ring_within(self, seconds: float) -> None:
+        if (at := time.monotonic() + seconds) < self._at:
+            self.cancel()
+            self._at, self._timer = at, asyncio.get_running_loop().call_later(seconds, self._ring)
+
+    def cancel(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._at, self._timer = math.inf, None
+
+    def _ring(self) -> None:
+        """A timer can ring a moment before its time, so the clock cannot tell whether it is still to come."""
+        self.cancel()
+        self._callback()
 
 
 class Coalescer:

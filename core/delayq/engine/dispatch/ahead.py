@@ -5,13 +5,13 @@ nothing to choose, and that detour was a third of a message's CPU. It gets one a
 the last of them is due it then claims from Postgres's index, which tells it when to wake, as in Postgres mode.
 """
 
-import asyncio
 import math
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
 from delayq.engine.state import QueueState
 from delayq.model.message import Moved
+from delayq.runtime.tasks import Alarm
 
 
 class Ahead:
@@ -22,7 +22,7 @@ class Ahead:
         self._announce = announce
         self._alert = alert
         self._rows: list[Moved] = []  # the latest first. They are kept after an alert, in case a second consumer comes.
-        self._timer: asyncio.TimerHandle | None = None
+        self._alarm = Alarm(self._step)
         self._one_consumer = False
 
     def add(self, rows: Sequence[Moved]) -> None:
@@ -39,8 +39,7 @@ class Ahead:
         self._rows.clear()
 
     def _step(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+        self._alarm.cancel()
         now, due = self._clock.now(), []
         while self._rows and self._rows[-1].ready_at <= now:
             due.append(self._rows.pop())
@@ -49,5 +48,4 @@ class Ahead:
             return
         self._announce(due)
         if self._rows:
-            seconds = math.ceil(self._rows[-1].ready_at - now) / 1000
-            self._timer = asyncio.get_running_loop().call_later(seconds, self._step)
+            self._alarm.ring_within(math.ceil(self._rows[-1].ready_at - now) / 1000)

@@ -1,6 +1,5 @@
 """Lets a held message go once the messages that it waits for have ended."""
 
-import asyncio
 import math
 import time
 
@@ -10,7 +9,7 @@ from delayq.engine.maintenance import Chore
 from delayq.engine.state import QueueState
 from delayq.model.settings import Settings
 from delayq.model.times import SECOND
-from delayq.runtime.tasks import Coalescer
+from delayq.runtime.tasks import Alarm, Coalescer
 from delayq.stores.postgres.tags import TagStore
 
 _AT_ONCE = 1000
@@ -30,7 +29,7 @@ class FollowUps(Chore):
         self._dispatch = dispatch
         self._store = store
         self._releaser = Coalescer(self._release_early, rest=_REST / SECOND)
-        self._timer: asyncio.TimerHandle | None = None
+        self._alarm = Alarm(self._releaser.poke)
         self._polled_by = 0.0  # A poll has seen this process's last change by then.
         events.subscribe(TagsChanged, self._changed)
 
@@ -39,8 +38,7 @@ class FollowUps(Chore):
 
     def close(self) -> None:
         self._releaser.cancel()
-        if self._timer:
-            self._timer.cancel()
+        self._alarm.cancel()
 
     def _changed(self, _event: TagsChanged) -> None:
         settings = self._state.settings
@@ -55,11 +53,9 @@ class FollowUps(Chore):
 
     async def _release_early(self) -> None:
         await self._release()
-        if self._timer:
-            self._timer.cancel()
+        self._alarm.cancel()
         if self.next_at <= self._polled_by:
-            seconds = (self.next_at - self._state.clock.now()) / SECOND
-            self._timer = asyncio.get_running_loop().call_later(max(0, seconds), self._releaser.poke)
+            self._alarm.ring_within(max(0, (self.next_at - self._state.clock.now()) / SECOND))
 
 
 class FollowUpAudit(Chore):

@@ -7,7 +7,7 @@ from delayq.engine.events import Events, GroupsChanged
 from delayq.engine.maintenance import Chore
 from delayq.engine.state import QueueState
 from delayq.model.settings import Settings
-from delayq.runtime.tasks import Coalescer
+from delayq.runtime.tasks import Alarm, Coalescer
 from delayq.stores.postgres.writes import Writes
 
 _ROWS_AT_ONCE = 500
@@ -25,7 +25,6 @@ class Groups(Chore):
 
     def __init__(self, state: QueueState, events: Events, dispatch: Dispatch, writes: Writes) -> None:
         self._state = state
-        self._timer: asyncio.TimerHandle | None = None
         self._held_until = 0
         self._polling = False  # A poll reads from the start until it has caught up.
         self._start = self._next_start = _FROM_THE_START  # a mark and a time, at least _LAG behind the latest
@@ -34,6 +33,7 @@ class Groups(Chore):
         self._writes = writes
         self._audited = ""  # the last group, by name
         self._releaser = Coalescer(self._release)
+        self._alarm = Alarm(self._releaser.poke)
         self.caught_up = self._releaser.caught_up
         events.subscribe(GroupsChanged, lambda _: self._releaser.poke())
 
@@ -58,7 +58,5 @@ class Groups(Chore):
             return
         self._polling &= start != _FROM_THE_START
         if released.room_at and released.room_at <= self._held_until:
-            if self._timer:
-                self._timer.cancel()
-            seconds = max(_GATE_SECONDS, (released.room_at - clock.now()) / 1000)
-            self._timer = asyncio.get_running_loop().call_later(seconds, self._releaser.poke)
+            self._alarm.cancel()
+            self._alarm.ring_within(max(_GATE_SECONDS, (released.room_at - clock.now()) / 1000))

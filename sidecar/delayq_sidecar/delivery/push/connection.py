@@ -9,6 +9,8 @@ from typing import cast
 import httptools
 import msgspec
 
+from delayq.runtime.tasks import Alarm
+
 MAX_REPLY_BYTES = 256 * 1024
 
 
@@ -54,8 +56,8 @@ class Connection(asyncio.Protocol):
         self._transport: asyncio.Transport
         self._loop = asyncio.get_running_loop()
         self._reply: asyncio.Future[Reply] | None = None
-        self._deadline = self._timer_at = math.inf
-        self._timer: asyncio.TimerHandle | None = None  # Exchanges share it: one for each costs a tenth of their time.
+        self._deadline = math.inf
+        self._alarm = Alarm(self._check_deadline)  # Exchanges share it: a timer for each costs a tenth of their time.
         self._status = 0
         self._unframed = 0  # bytes received since the last piece of the body
         self._headers: dict[bytes, bytes] = {}
@@ -73,9 +75,7 @@ class Connection(asyncio.Protocol):
         self._reply = reply
         self._transport.write(request())
         self._deadline = time.monotonic() + seconds
-        if self._deadline < self._timer_at:
-            self._stop_timer()
-            self._timer_at, self._timer = self._deadline, self._loop.call_later(seconds, self._check_deadline)
+        self._alarm.ring_within(seconds)
         try:
             return await reply
         except asyncio.CancelledError:
@@ -112,7 +112,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self.reusable = False
-        self._stop_timer()
+        self._alarm.cancel()
         if self._status and error is None and self._ends_at_close():
             self.ended_at_close = self._reply is not None
             self._answer()
@@ -149,16 +149,10 @@ class Connection(asyncio.Protocol):
         chunked = b"chunked" in self._headers.get(b"transfer-encoding", b"").lower()
         return not chunked and b"content-length" not in self._headers
 
-    def _stop_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer_at, self._timer = math.inf, None
-
     def _check_deadline(self) -> None:
-        """The timer may have been set for an earlier exchange."""
-        self._stop_timer()
+        """The alarm may have been set for an earlier exchange."""
         if self._reply and (left := self._deadline - time.monotonic()) > 0:
-            self._timer_at, self._timer = self._deadline, self._loop.call_later(left, self._check_deadline)
+            self._alarm.ring_within(left)
         elif self._reply:
             self._cut(f"the app did not {'finish' if self._status else 'answer'} in time", timed_out=True)
 
