@@ -213,20 +213,33 @@ def test_a_real_redis_with_tls_works_under_the_guard(start_redis, tmp_path):
     assert outcome(in_redis(f"rediss://:secret@localhost:{port}?ssl_cert_reqs=none", AllowedHosts(["localhost"]))) == OK
 
 
-@pytest.mark.parametrize(("host", "hinted"), [("db", True), ("db.shop.svc", False)])
-def test_a_bare_service_name_that_does_not_resolve_is_told_its_full_name(monkeypatch, host, hinted):
+@pytest.mark.parametrize(
+    ("url", "hinted"),
+    [
+        ("postgresql://app:secret@db/app", True),
+        ("postgresql://app:secret@first.shop.svc,db/app", True),
+        ("postgresql://app:secret@db.shop.svc/app", False),
+        ("redis://db", True),
+        ("redis://db.shop.svc", False),
+        ("redis://localhost", False),
+    ],
+)
+def test_a_bare_service_name_that_does_not_resolve_is_told_its_full_name(monkeypatch, url, hinted):
     async def unresolved(*_arguments, **_options):
         raise socket.gaierror
 
     async def provision():
         stores = Stores(QueueLimits(), bundled_postgres=False)
-        source = Source(Endpoint(f"postgresql://app:secret@{host}/app"), False, "a test", ANY_HOST)
         try:
-            await stores.provision(source, NAME, QueueSpec(), "Postgres", None, "uid")
+            await stores.provision(
+                Source(Endpoint(url), False, "a test", ANY_HOST), NAME, QueueSpec(), "Postgres", None, "uid"
+            )
         finally:
             await stores.close()
 
     monkeypatch.setattr("delayq_operator.stores.provisioner.open_postgres", unresolved)
-    with pytest.raises(UnavailableError, match="does not resolve") as raised:
-        uvloop.run(provision())
-    assert ("write a Service as db.shop.svc" in str(raised.value)) == hinted
+    monkeypatch.setattr("delayq_operator.stores.provisioner.open_redis", unresolved)
+    with pytest.raises(UnavailableError) as raised:
+        uvloop.run(in_redis(url) if url.startswith("redis") else provision())
+    assert raised.value.reason.endswith("Unreachable")
+    assert re.findall(r"write a Service as (\S+)", str(raised.value)) == (["db.shop.svc"] if hinted else [])

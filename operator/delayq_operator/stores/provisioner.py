@@ -26,6 +26,7 @@ from delayq.stores.postgres.admin.usage import Usage, read_usage
 from delayq.stores.postgres.failures import unavailable
 from delayq.stores.redis import address as redis
 from delayq.stores.redis import keys, users
+from delayq.stores.urls import Host
 from delayq_operator.allowed_hosts import ANY_HOST
 from delayq_operator.resources.passwords import Passwords, Role
 from delayq_operator.settings import QueueLimits
@@ -220,7 +221,7 @@ class Stores:
                 await ensure_user(client)
             await keys.create_keys(client, name)
 
-        await self._in_redis(source, work)
+        await self._in_redis(source, name, work)
 
     async def drop_redis(self, source: Source, name: QueueName, identity: str | None) -> None:
         self._proven_redis_logins.pop(name, None)
@@ -231,7 +232,7 @@ class Stores:
             if identity:
                 await keys.drop_keys(client, name, identity)
 
-        await self._in_redis(source, work)
+        await self._in_redis(source, name, work)
 
     async def _in_postgres(
         self, source: Source, name: QueueName, work: Callable[[asyncpg.Connection], Coroutine[Any, Any, Result]]
@@ -253,23 +254,27 @@ class Stores:
         except UnavailableError as error:
             if error.reason == "PostgresBusy":
                 self._slow_until[name] = time.monotonic() + _SLOW_QUEUE_SECONDS
-            hint = "" if source.shared else _bare_name_hint(error, address.hosts[0].name, name)
-            raise UnavailableError(error.reason, f"{error} ({source.origin}){hint}") from None
+            raise _with_origin(error, source, address.hosts, name) from None
 
-    async def _in_redis(self, source: Source, work: Callable[[redis.Client], Coroutine[Any, Any, None]]) -> None:
+    async def _in_redis(
+        self, source: Source, name: QueueName, work: Callable[[redis.Client], Coroutine[Any, Any, None]]
+    ) -> None:
         address = redis.parse_address(source.endpoint, trusted=source.shared)
         server = (source.shared, address.hosts)
         try:
             await self._redis.run(server, address, source.allowed_hosts, work, 2 * ANSWER_SECONDS)
         except UnavailableError as error:
-            raise UnavailableError(error.reason, f"{error} ({source.origin})") from None
+            raise _with_origin(error, source, address.hosts, name) from None
 
 
-def _bare_name_hint(error: UnavailableError, host: str, name: QueueName) -> str:
-    """A Service's bare name resolves for the queue's pods but not for the operator, so the URL looks right."""
-    if error.reason != "PostgresUnreachable" or host == "localhost" or not re.fullmatch("[a-z0-9-]+", host):
-        return ""
-    return f". The operator connects from its own namespace, so write a Service as {host}.{name.namespace}.svc"
+def _with_origin(error: UnavailableError, source: Source, hosts: Sequence[Host], name: QueueName) -> UnavailableError:
+    """Say where the URL came from. A bare Service name gets a hint, as it resolves for the pods and so looks right."""
+    message = f"{error} ({source.origin})"
+    bare = [host.name for host in hosts if host.name != "localhost" and re.fullmatch("[a-z0-9-]+", host.name)]
+    if bare and not source.shared and error.reason in ("PostgresUnreachable", "RedisUnreachable"):
+        service = f"{bare[0]}.{name.namespace}.svc"
+        message += f". The operator connects from its own namespace, so write a Service as {service}"
+    return UnavailableError(error.reason, message)
 
 
 async def close_postgres(connection: asyncpg.Connection) -> None:
