@@ -22,7 +22,8 @@ _ADVICE = {
     "PrivilegeMissing": "The Postgres role lacks a privilege ({}); grant it, or use the role that owns the database",
     "TooManyConnections": "Postgres has no free connection ({}); raise the server's or role's limit, or add PgBouncer",
     "NotProvisioned": (
-        "The queue is not in this database, or not yet upgraded ({}); apply its DelayedQueue, or run `delayq provision`"
+        "The queue is not in this database, or not yet upgraded ({}); "
+        "check that its DelayedQueue is applied and Ready, or run `delayq provision`"
     ),
     "PostgresError": "Postgres failed ({}); see the server's log",
 }
