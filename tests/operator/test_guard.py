@@ -219,7 +219,8 @@ def test_a_real_redis_with_tls_works_under_the_guard(start_redis, tmp_path):
         ("postgresql://app:secret@db/app", True),
         ("postgresql://app:secret@first.shop.svc,db/app", True),
         ("postgresql://app:secret@db.shop.svc/app", False),
-        ("redis://db", True),
+        ("redis://:secret@db", True),
+        ("redis://secret", True),  # The host was forgotten.
         ("redis://db.shop.svc", False),
         ("redis://localhost", False),
     ],
@@ -242,4 +243,5 @@ def test_a_bare_service_name_that_does_not_resolve_is_told_its_full_name(monkeyp
     with pytest.raises(UnavailableError) as raised:
         uvloop.run(in_redis(url) if url.startswith("redis") else provision())
     assert raised.value.reason.endswith("Unreachable")
-    assert re.findall(r"write a Service as (\S+)", str(raised.value)) == (["db.shop.svc"] if hinted else [])
+    assert re.findall(r"write a Service as (\S+)", str(raised.value)) == (["NAME.shop.svc"] if hinted else [])
+    assert "secret" not in str(raised.value)

@@ -268,12 +268,14 @@ class Stores:
 
 
 def _with_origin(error: UnavailableError, source: Source, hosts: Sequence[Host], name: QueueName) -> UnavailableError:
-    """Say where the URL came from. A bare Service name gets a hint, as it resolves for the pods and so looks right."""
+    """Say where the URL came from. A bare Service name gets a hint, as it resolves for the pods and so looks right.
+
+    The hint quotes no host, since in a mistyped URL that may be the password.
+    """
     message = f"{error} ({source.origin})"
-    bare = [host.name for host in hosts if host.name != "localhost" and re.fullmatch("[a-z0-9-]+", host.name)]
+    bare = any(host.name != "localhost" and re.fullmatch("[a-z0-9-]+", host.name) for host in hosts)
     if bare and not source.shared and error.reason in ("PostgresUnreachable", "RedisUnreachable"):
-        service = f"{bare[0]}.{name.namespace}.svc"
-        message += f". The operator connects from its own namespace, so write a Service as {service}"
+        message += f". The operator connects from its own namespace, so write a Service as NAME.{name.namespace}.svc"
     return UnavailableError(error.reason, message)
 
 
