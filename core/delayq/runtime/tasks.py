@@ -40,7 +40,7 @@ class Alarm:
         self._at, self._timer = math.inf, None
 
     def _ring(self) -> None:
-        """A timer can ring a moment before its time, so the clock cannot tell whether it is still to come."""
+        """Forget the time first: a timer can ring a moment early, and the callback may set the alarm again."""
         self.cancel()
         self._callback()
 

@@ -37,6 +37,7 @@ class Ahead:
 
     def close(self) -> None:
         self._rows.clear()
+        self._alarm.cancel()
 
     def _step(self) -> None:
         self._alarm.cancel()
