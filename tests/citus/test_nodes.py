@@ -35,6 +35,7 @@ def test_queues_move_as_workers_come_and_go(cluster, make_queue, mode, processes
             assert cluster.worker_of(queues[0]) is not before
             loads[0].flows()
         drained = cluster.worker_of(queues[1])
+        cluster.drop_old_shards()
         cluster.sql("SELECT citus_drain_node('127.0.0.1', %s)", [drained.port])
         cluster.sql("SELECT citus_remove_node('127.0.0.1', %s)", [drained.port])
         drained.stop()

@@ -8,6 +8,7 @@ from pathlib import Path
 import psycopg
 
 from tests.support.stores import PostgresServer
+from tests.support.waiting import eventually
 
 VARIABLE = "DELAYQ_CITUS"
 _SETTINGS = {
@@ -83,7 +84,17 @@ class Cluster(Node):
     def move(self, queue):
         """Move the queue's schema to the next worker, while it is in use."""
         following = self.workers[self.workers.index(self.worker_of(queue)) - 1]
+        self.drop_old_shards()
         self.sql("SELECT citus_schema_move(%s::regnamespace, '127.0.0.1', %s)", [queue.name.schema, following.port])
+
+    def drop_old_shards(self):
+        """Citus refuses to move a shard while its own daemon is in the middle of dropping what the last move left."""
+
+        def none_left():
+            self.sql("CALL citus_cleanup_orphaned_resources()")
+            return not self.sql("SELECT record_id FROM pg_dist_cleanup")
+
+        eventually(none_left)
 
     def close(self):
         super().close()
