@@ -49,7 +49,8 @@ async def test_under_an_old_snapshot_claims_skip_the_dead_head_and_lose_nothing_
     rows = "INSERT INTO messages (due_at, scheduled_at, state, priority, content_type, body)"
     stored.sql(f"{rows} SELECT t, t, 'pending', 0, 'a/b', '' FROM clock() t, generate_series(1, 60006)")
     with psycopg.connect(stored.postgres_url) as snapshot:
-        snapshot.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        # On Citus, only a read of one of the queue's tables takes the snapshot on its worker.
+        snapshot.execute(f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT FROM {stored.name.schema}.meta")
         stored.sql("DELETE FROM messages WHERE id <= 60000")
         async with opened(stored) as queue:
 
