@@ -31,6 +31,7 @@ def parse(url, ca=None, **options):
         ("postgresql:///app?host=a,b&port=1,2&user=u&password=p", ("a:1,b:2/app", "u", "p")),
         ("postgresql://u:p@db", ("db:5432/u", "u", "p")),
         ("jdbc:postgresql://db-rw.shop:5432/app?password=p&user=u", ("db-rw.shop:5432/app", "u", "p")),
+        ("jdbc:postgresql://db/app?user=u&password=p&ApplicationName=shop", ("db:5432/app", "u", "p")),
         ("postgresql+psycopg://u:p@db/app", ("db:5432/app", "u", "p")),
         ("postgresql:///app?host=/run/postgresql", ("%2Frun%2Fpostgresql:5432/app", None, None)),
     ],
@@ -59,6 +60,23 @@ def test_reads_the_usual_spellings(url, expected):
 )
 def test_tls_is_as_strict_as_anything_asks(query, ca, mode):
     assert parse(f"postgres://u:p@db/app?{query}", ca, trusted=False).sslmode == mode
+
+
+@pytest.mark.parametrize(
+    ("query", "ca", "mode"),
+    [
+        ("", None, "prefer"),
+        ("ssl=true", None, "verify-full"),
+        ("ssl=TRUE", CA, "verify-full"),
+        ("ssl=true&sslmode=require", None, "require"),
+        ("ssl=false", None, "disable"),
+    ],
+    ids=lambda value: "ca" if value == CA else None,
+)
+def test_a_jdbc_url_is_checked_as_strictly_as_jdbc_checks_it(query, ca, mode):
+    given = Endpoint(f"jdbc:postgresql://db/app?user=u&password=p&{query}".rstrip("&"), ca)
+    assert parse_address(given).sslmode == mode
+    assert parse_address(with_login(given, "tenant", "other")).sslmode == mode
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,7 @@ async def test_verification_checks_the_authority_and_the_name(tls_owner, authori
     assert await ask(by_address + "?sslmode=verify-ca", ca=authority.pem) == tls_owner.name
     for url, ca, cause in [
         (by_address + "?sslmode=verify-full", authority.pem, "mismatch"),
+        (f"jdbc:{by_address}?ssl=true", authority.pem, "mismatch"),
         (by_name + "?sslmode=require", Authority("Another").pem, "certificate"),
         (by_name + "?sslmode=verify-full", None, "certificate"),
         (by_name + "?sslmode=require&channel_binding=require", None, "certificate"),

@@ -32,6 +32,7 @@ KNOWN = _LOGIN | {
 IGNORED = frozenset(
     {
         "application_name",
+        "ApplicationName",
         "fallback_application_name",
         "client_encoding",
         "connect_timeout",
@@ -176,6 +177,8 @@ def _ca(url: Url, endpoint: Endpoint) -> str | None:
 def _sslmode(url: Url, *, has_ca: bool) -> str:
     """Decide the TLS mode. Where the URL's parameters disagree, the strictest wins."""
     shorthand = {"true": "require", "1": "require", "false": "disable", "0": "disable"} | {m: m for m in SSL_MODES}
+    if url.scheme.startswith("jdbc:") and "sslmode" not in url.parameters:
+        shorthand["true"] = "verify-full"  # As in JDBC, where libpq verifies nothing.
     modes = _choice(url, "sslmode", SSL_MODES), shorthand.get(_choice(url, "ssl", tuple(shorthand)) or "")
     mode = max(filter(None, modes), key=SSL_MODES.index, default="prefer")
     # asyncpg has no channel binding. A fully verified certificate shuts out the same man in the middle.
