@@ -16,18 +16,24 @@ from tests.support.waiting import eventually, eventually_async
 OK = "ok"
 
 
-async def outcome(url, ca=None, *, key="k", timeout=5):
-    """OK if a write works, else the reason."""
+async def failure(url, ca=None, *, key="k", timeout=5):
+    """The explained error of a write, or None if it works."""
     client = make_client(parse_address(Endpoint(url, ca)), socket_timeout=timeout)
     try:
         await client.zadd(key, {"member": 1})
     except Exception as error:
         explained = explain(error)
         assert "secret" not in str(explained)
-        return explained.reason
+        return explained
     finally:
         await close_client(client)
-    return OK
+    return None
+
+
+async def outcome(*args, **options):
+    """OK if a write works, else the reason."""
+    error = await failure(*args, **options)
+    return error.reason if error else OK
 
 
 async def test_each_failure_has_its_reason(start_redis):
@@ -61,6 +67,8 @@ async def test_tls_checks_the_authority_and_the_name(start_redis, authority, tmp
     assert await outcome(by_address, authority.pem) == "RedisTlsFailed"
     assert await outcome(by_name, Authority("Another").pem) == "RedisTlsFailed"
     assert await outcome(by_name) == "RedisTlsFailed"
+    assert "does not name the host" in str(await failure(by_address, authority.pem))
+    assert "check the CA" in str(await failure(by_name, Authority("Another").pem))
     assert await outcome(by_name.replace("rediss", "redis")) == "RedisUnreachable"
 
 
@@ -106,6 +114,9 @@ async def test_a_cluster(start_redis):
     cluster = Cluster(start_redis)
     assert await outcome(cluster.url) == OK
     assert await outcome(cluster.url.replace("cluster-secret", "wrong-secret")) == "RedisLoginRefused"
+    for node in cluster.nodes:
+        command(node, "ACL", "SETUSER", "app", "on", ">app-secret", "~*", "+zadd")
+    assert await outcome(cluster.url.replace(":cluster-secret", "app:app-secret")) == "RedisPrivilegeMissing"
     bystander = next(node for node in cluster.nodes if node is not cluster.owner_of("k"))
     assert await outcome(bystander.url) == "RedisWrongTopology"
     with Proxy(bystander.port) as silent:

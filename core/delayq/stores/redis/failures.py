@@ -18,9 +18,15 @@ _LOGIN = (  # Not "authentication" alone: the texts also hold the names of hosts
 )
 _RULES: tuple[tuple[tuple[str, ...], str, str], ...] = (  # Words in the error or its causes; the first match wins.
     (
+        ("mismatch, certificate is not valid for",),
+        "RedisTlsFailed",
+        "Redis's certificate does not name the host; it must name the URL's hosts, and any address that Sentinel or "
+        "Cluster announces",
+    ),
+    (
         ("certificate verify failed", "[ssl"),
         "RedisTlsFailed",
-        "TLS to Redis failed; check the CA, that the certificate names the host, and that the port speaks TLS",
+        "TLS to Redis failed; check the CA, that the certificate has not expired, and that the port speaks TLS",
     ),
     (_LOGIN, "RedisLoginRefused", "Redis refused the login; check the URL's user and password"),
     (
@@ -87,7 +93,7 @@ def explain(error: BaseException) -> UnavailableError:
         return UnavailableError("RedisUnreachable", advice)
     if isinstance(error, _UNREACHABLE):
         what = "does not answer in time" if "timeouterror" in evidence else "cannot be reached"
-        advice = f"Redis {what}; check that it runs, the URL's host and port, and whether it needs rediss://"
+        advice = f"Redis {what}; check that it runs, the URL's host and port, and whether it uses TLS (rediss://)"
         return UnavailableError("RedisUnreachable", advice)
     return UnavailableError("RedisError", f"Redis failed ({type(error).__name__}); see the server's log")
 
@@ -98,5 +104,7 @@ def _evidence(error: BaseException) -> str:
     cause: BaseException | None = error
     while cause is not None and len(parts) < 5:
         parts.append(f"{type(cause).__name__} {cause}")
-        cause = cause.__cause__
+        # The Cluster client reports any refusal of CLUSTER SLOTS as "not a Cluster", and names no cause.
+        implied = cause.__context__ if isinstance(cause, exceptions.RedisClusterException) else None
+        cause = cause.__cause__ or implied
     return " ".join(parts).lower()
