@@ -375,8 +375,8 @@ def _notes(facts: Facts) -> Iterator[Finding]:
         summary = "Redis is unavailable, so delivery goes on through Postgres, up to a few seconds late."
         yield Finding("warning", "Degraded", summary, f"{counts.degraded_reason.rstrip('.')}.")
     if not any(each.scheduler for each in facts.reports):
-        summary = "No scheduler is running, so sidecars do its work, up to a few seconds late. See its Deployment."
-        yield Finding("warning", "NoScheduler", summary)
+        summary = "No scheduler is running, so sidecars do its work, up to a few seconds late."
+        yield Finding("warning", "NoScheduler", f"{summary} On Kubernetes, see its Deployment.")
     if polling := next(filter(None, (each.polling_reason for each in facts.reports)), None):
         yield Finding("warning", "Polling", f"Some messages are a little late: {polling}.")
     if counts.dead:
