@@ -52,7 +52,7 @@ def test_a_role_that_may_create_nothing_is_told_so(postgres, tmp_path):
 
 def test_tls_with_a_private_ca_and_an_acl_user(tls_postgres, authority, start_redis, processes, app, tmp_path):
     queue = SimpleNamespace(name=QueueName("shop", "jobs"))
-    rules = documented_acl_rules().replace("NAMESPACE/NAME", str(queue.name))
+    rules = documented_acl_rules().replace("shop/reminders", str(queue.name))
     port = free_port()
     settings = redis_tls_settings(authority, tmp_path, port) | {"port": free_port(), "user": f"app on >secret {rules}"}
     cache = start_redis(settings, port=settings["port"], password="admin")
