@@ -67,6 +67,7 @@ def test_tls_is_as_strict_as_anything_asks(query, ca, mode):
     [
         ("", None, "prefer"),
         ("ssl=true", None, "verify-full"),
+        ("ssl=1", None, "verify-full"),
         ("ssl=TRUE", CA, "verify-full"),
         ("ssl=true&sslmode=require", None, "require"),
         ("ssl=false", None, "disable"),

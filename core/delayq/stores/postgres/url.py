@@ -176,9 +176,9 @@ def _ca(url: Url, endpoint: Endpoint) -> str | None:
 
 def _sslmode(url: Url, *, has_ca: bool) -> str:
     """Decide the TLS mode. Where the URL's parameters disagree, the strictest wins."""
-    shorthand = {"true": "require", "1": "require", "false": "disable", "0": "disable"} | {m: m for m in SSL_MODES}
-    if url.scheme.startswith("jdbc:") and "sslmode" not in url.parameters:
-        shorthand["true"] = "verify-full"  # As in JDBC, where libpq verifies nothing.
+    # Under ssl=true, libpq verifies nothing. JDBC verifies everything, unless sslmode says otherwise.
+    on = "verify-full" if url.scheme.startswith("jdbc:") and "sslmode" not in url.parameters else "require"
+    shorthand = {"true": on, "1": on, "false": "disable", "0": "disable"} | {m: m for m in SSL_MODES}
     modes = _choice(url, "sslmode", SSL_MODES), shorthand.get(_choice(url, "ssl", tuple(shorthand)) or "")
     mode = max(filter(None, modes), key=SSL_MODES.index, default="prefer")
     # asyncpg has no channel binding. A fully verified certificate shuts out the same man in the middle.
