@@ -47,6 +47,7 @@ async def test_each_failure_has_its_reason(start_redis):
     assert await outcome(f"redis://{host}") == "RedisLoginRefused"
     assert await outcome(server.url + "/99") == "RedisDatabaseMissing"
     assert await outcome(f"redis+cluster://:a-secret@{host}") == "RedisWrongTopology"
+    assert "with redis:// if this is no Cluster" in str(await failure(f"redis+cluster://app:app%40secret@{host}"))
     assert await outcome(f"redis://:a-secret@127.0.0.1:{free_port()}") == "RedisUnreachable"
     command(server, "CONFIG", "SET", "maxmemory", 1)
     assert await outcome(server.url) == "RedisFull"

@@ -30,6 +30,12 @@ _RULES: tuple[tuple[tuple[str, ...], str, str], ...] = (  # Words in the error o
     ),
     (_LOGIN, "RedisLoginRefused", "Redis refused the login; check the URL's user and password"),
     (
+        ("run the 'cluster|slots' command",),  # A server checks the ACL first, whether it is a Cluster or not.
+        "RedisPrivilegeMissing",
+        "The Redis user may not run CLUSTER SLOTS; give it a Cluster's ACL rules in docs/stores.md, or start the URL "
+        "with redis:// if this is no Cluster",
+    ),
+    (
         ("nopermissionerror", "no permissions", "acl failure"),
         "RedisPrivilegeMissing",
         "The Redis user may not run a command or touch a key; give it the ACL rules in docs/stores.md",
