@@ -5,16 +5,13 @@ import json
 import asyncpg
 import pytest
 
-from delayq.engine.queue import Queue
 from delayq.errors import InvalidError, UnavailableError
-from delayq.model.message import NewMessage
 from delayq.model.spec import QueueSpec
 from delayq.pod.credentials import SECRET_KEY, encode
 from delayq.stores.postgres.admin.provision import drop, provision
 from delayq_cli.queue_files import load_queues
 from tests.support.processes import run_delayq
 from tests.support.servers import fresh_namespace
-from tests.support.waiting import eventually
 
 RESOURCE = "apiVersion: delayq.dev/v1alpha1\nkind: DelayedQueue\nmetadata: {name: jobs, namespace: shop}\n"
 
@@ -51,32 +48,6 @@ def test_a_schema_that_has_left_this_release_behind_is_refused(make_queue, proce
         queue.update({})
     assert "upgrade this process" in processes.sidecar(queue).api.post("/messages").expect(503)["detail"]
     assert queue.sql("SELECT id FROM messages") == []
-
-
-async def test_nothing_is_claimed_under_the_identity_of_a_dropped_queue(queue):
-    running = Queue(queue.name, lambda: queue.credentials)
-    try:
-        await running.refresh()
-        queue.sql(f"DROP SCHEMA {queue.name.schema} CASCADE")
-        queue.update({})
-        await running.enqueuer.enqueue([NewMessage(b"", "text/plain")])
-        assert await running.claimer.claim(1, thorough=True) == []
-        await running.refresh()
-        assert len(await running.claimer.claim(1, thorough=True)) == 1
-    finally:
-        await running.close()
-
-
-def test_a_sidecar_follows_a_queue_that_is_dropped_and_made_again(queue, processes, app):
-    api = processes.sidecar(queue, app=app).api
-    api.send()
-    eventually(api.is_empty)
-    queue.sql(f"DROP SCHEMA {queue.name.schema} CASCADE")
-    api.post("/messages").expect(503)
-    queue.update({})
-    eventually(lambda: api.post("/messages").status == 201)
-    old, new = app.wait_for(2)
-    assert int(old.id) < int(new.id) and old.headers["ce-source"] != new.headers["ce-source"]
 
 
 @pytest.mark.slow

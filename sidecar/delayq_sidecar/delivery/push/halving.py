@@ -23,7 +23,7 @@ class Halving:
     def __init__(
         self,
         queue: QueueName,
-        post: Callable[[list[Claimed], str], Awaitable[Judgements]],
+        post: Callable[[list[Claimed]], Awaitable[Judgements]],
         end: Callable[[list[Claimed], Judgements], None],
         stopped: Callable[[], bool],
     ) -> None:
@@ -49,7 +49,7 @@ class Halving:
                 parts += _halves(part, earlier)
                 continue
 
-            judgements = await self._post(part, settings.identity)
+            judgements = await self._post(part)
             judgement = judgements.get(part[0].id)
             kind = judgement.kind if judgement else None
             if kind == "tooLarge":

@@ -14,7 +14,6 @@ from delayq.engine.queue import Queue
 from delayq.errors import UnavailableError
 from delayq.model.message import MIB, Claimed
 from delayq.model.report import Activity
-from delayq.model.settings import Settings
 from delayq.pod.annotations import Delivery
 from delayq.runtime.supervisor import Beat, Supervisor
 from delayq.runtime.tasks import wait_for_event
@@ -147,21 +146,21 @@ class Pusher:
         kept, returned = claimed[: len(weights)], claimed[len(weights) :]
         self._set_aside = len(kept) > len(ahead)
         self._leases.hold(kept, started, settings.visibility_timeout)
-        self._start(kept[: len(ahead)], weights[: len(ahead)], settings)
+        self._start(kept[: len(ahead)], weights[: len(ahead)])
         del claimed, ahead, kept  # Their bodies must go when their requests end, however long the rest of this takes.
         if returned:
             for message in returned:
                 message.body = b""
             await self._queue.claimer.give_back(returned)
         if self._set_aside:
-            await self._run_alone(suspect[0], weights[-1], settings, beat)
+            await self._run_alone(suspect[0], weights[-1], beat)
 
-    async def _run_alone(self, suspect: Claimed, weight: int, settings: Settings, beat: Beat) -> None:
+    async def _run_alone(self, suspect: Claimed, weight: int, beat: Beat) -> None:
         """Keep a suspect until the other work has ended. If it were given back, it would stop each pod in turn."""
         wanted = partial(self._wanted, suspect)
         await self._wait_for_quiet(wanted, beat)
         if wanted() and await self._app_is_ready():
-            self._start([suspect], [weight], settings)
+            self._start([suspect], [weight])
             await self._wait_for_quiet(lambda: not self._draining, beat)
         else:
             self._give_back(Batch([suspect], weight))
@@ -172,24 +171,27 @@ class Pusher:
             self._freed.clear()
             await wait_for_event(self._freed, _LOOK_SECONDS)
 
-    def _start(self, messages: list[Claimed], weights: list[int], settings: Settings) -> None:
+    def _start(self, messages: list[Claimed], weights: list[int]) -> None:
         self._lineup.add(messages, weights, self._free_slots())
         while self._lineup.batches and self._free_slots():
-            self._open.add(asyncio.create_task(self._deliver(self._lineup.batches.popleft(), settings)))
+            self._open.add(asyncio.create_task(self._deliver(self._lineup.batches.popleft())))
 
-    async def _deliver(self, batch: Batch, settings: Settings) -> None:
+    async def _deliver(self, batch: Batch) -> None:
         """Send a batch, and then those that wait for a slot."""
-        await self._halving.deliver(batch.messages, settings)
-        self._share.release(batch.weight)
+        await self._send(batch)
         while self._lineup.batches:
             batch = self._lineup.batches.popleft()
             if all(map(self._wanted, batch.messages)):
-                await self._halving.deliver(batch.messages, settings)
-                self._share.release(batch.weight)
+                await self._send(batch)
             else:
                 self._give_back(batch)
         self._open.discard(asyncio.current_task())
         self._freed.set()
+
+    async def _send(self, batch: Batch) -> None:
+        assert self._queue.settings
+        await self._halving.deliver(batch.messages, self._queue.settings)
+        self._share.release(batch.weight)
 
     def _give_back(self, batch: Batch) -> None:
         self._leases.end(batch.messages, for_all(batch.messages, NOT_SENT))

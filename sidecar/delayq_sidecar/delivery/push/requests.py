@@ -50,11 +50,11 @@ class Requests:
         self._holder = holder
         self._head = lru_cache(maxsize=64)(self._head_for)
 
-    def single(self, message: Claimed, identity: str, traceparent: str | None) -> bytes:
+    def single(self, message: Claimed, traceparent: str | None) -> bytes:
         """A binary-mode CloudEvent. Its source and id are always ours, since they tell a repeat from a new one."""
         head = (
             f"{self._head(message.type)}ce-specversion: 1.0\r\n"
-            f"ce-source: {self._source}/{identity}\r\nce-id: {message.id}\r\n"
+            f"ce-source: {self._source}/{message.identity}\r\nce-id: {message.id}\r\n"
             f"Delayq-Receipt: {format_receipt(message)}\r\n"
             f"Delayq-Attempt: {message.attempt}\r\nDelayq-Due-At: {format_instant(message.due_at)}\r\n"
             f"Content-Type: {_checked(message.content_type)}\r\nContent-Length: {len(message.body)}\r\n"

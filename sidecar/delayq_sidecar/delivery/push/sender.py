@@ -73,13 +73,13 @@ class Sender:
     def close(self) -> None:
         self._client.close()
 
-    async def post(self, messages: list[Claimed], identity: str) -> Judgements:
+    async def post(self, messages: list[Claimed]) -> Judgements:
         if self._interrupted and not self._interrupted.isdisjoint(map(_ID, messages)):
             return for_all(messages, NOT_SENT)
         span = self._tracer and self._tracer.delivering(self._name, messages)
         self._started[id(messages)] = started = time.monotonic()
         try:
-            judgements = await self._exchange(messages, identity, span.traceparent if span else None, started)
+            judgements = await self._exchange(messages, span.traceparent if span else None, started)
         except Exception:  # A fault of ours must not leave a lease that is renewed for ever.
             log.exception("cannot deliver", extra={"queue": str(self._name)})
             cause = "the sidecar failed; see its log"
@@ -92,13 +92,11 @@ class Sender:
             span.end(first.cause if first else None)
         return judgements
 
-    async def _exchange(
-        self, messages: list[Claimed], identity: str, traceparent: str | None, started: float
-    ) -> Judgements:
+    async def _exchange(self, messages: list[Claimed], traceparent: str | None, started: float) -> Judgements:
         if self._batched:
             request = partial(self._requests.batch, messages, traceparent)
         else:
-            request = partial(self._requests.single, messages[0], identity, traceparent)
+            request = partial(self._requests.single, messages[0], traceparent)
         settings, name = self._queue.settings, messages[0].type
         assert settings
         self._open[request] = messages

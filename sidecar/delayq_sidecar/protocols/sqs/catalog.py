@@ -46,6 +46,11 @@ class View(msgspec.Struct, gc=False):
         return self.operations.queue
 
     @property
+    def identity(self) -> str:
+        """Read anew each time, since the queue may be made again during a long poll."""
+        return (self.queue.settings or self.settings).identity
+
+    @property
     def sqs(self) -> SqsSettings:
         return self.settings.sqs or _USUAL
 
@@ -64,7 +69,7 @@ class View(msgspec.Struct, gc=False):
 
     def message_id(self, own_id: int) -> str:
         """A UUID that no other queue gives out. Its last 15 hex digits are the message's own id."""
-        return f"{self.settings.identity[:19]}8{own_id >> 48:03x}-{own_id & 0xFFFF_FFFF_FFFF:012x}"
+        return f"{self.identity[:19]}8{own_id >> 48:03x}-{own_id & 0xFFFF_FFFF_FFFF:012x}"
 
 
 class Catalog:

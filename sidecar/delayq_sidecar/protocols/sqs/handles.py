@@ -12,7 +12,7 @@ _match = re.compile(r"([0-9a-f]{8})([0-9a-f]{12,14})([0-9a-f]{16})([0-7][0-9a-f]
 
 def mark(view: View) -> str:
     """Tells this queue's handles from those of any other, and of an earlier one with its name."""
-    return view.settings.identity[:8]
+    return view.identity[:8]
 
 
 def receive_of(message: Claimed | DeadLetter) -> Receive:

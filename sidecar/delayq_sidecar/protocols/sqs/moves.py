@@ -80,7 +80,7 @@ class Moves:
 
     def _of(self, view: View) -> deque[_Task]:
         """Newest first."""
-        return self._tasks[view.settings.identity, view.dead]
+        return self._tasks[view.identity, view.dead]
 
 
 def _at(call: Call, member: str, arn: str | None) -> View:

@@ -57,7 +57,7 @@ async def receive(call: Call, request: shapes.Receive) -> Answer:
         return await look(wait)
     if answer := await look(0):
         return answer
-    turn = _watchers.setdefault((view.settings.identity, view.dead), asyncio.Lock())
+    turn = _watchers.setdefault((view.identity, view.dead), asyncio.Lock())
     try:
         await asyncio.wait_for(turn.acquire(), deadline - time.monotonic())
     except TimeoutError:
