@@ -198,9 +198,9 @@ def summary(ledger):
     deliveries = [delivery for entry in ledger.entries for delivery in entry.deliveries]
     unknown = [entry for entry in ledger.entries if not entry.id and not entry.forbidden]
     lateness = sorted(
-        entry.deliveries[0].at - max(earliest(entry, ledger.steps), entry.asked_at)
+        first.at - max(earliest(_as_stored(ledger, entry, first), ledger.steps), entry.asked_at)
         for entry in accepted
-        if entry.deliveries
+        for first in entry.deliveries[:1]
     )
     yield f"faults: {len(ledger.faults)} ({_tally(fault.kind for fault in ledger.faults)})"
     yield f"  of: {_tally(fault.target.partition('-')[0] for fault in ledger.faults)}"

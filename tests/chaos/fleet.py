@@ -187,7 +187,7 @@ class Fleet:
             victim = getattr(self, target)
             proxies = [member.proxies[target == "redis"] for member in self.members.values()]
         if kind == "move":
-            with suppress(psycopg.Error, AssertionError):  # Another fault may break it off, or outlast its wait.
+            with suppress(psycopg.Error, citus.OldShardsError):  # Another fault may break it off, or outlast its wait.
                 self.postgres.move(random.choice(list(self.queues.values())))
                 self.moves += 1
             return

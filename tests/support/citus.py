@@ -22,6 +22,10 @@ _SETTINGS = {
 }
 
 
+class OldShardsError(Exception):
+    pass
+
+
 def installed():
     """The folder of the `postgres` that has Citus, if the tests are to run on it."""
     return Path(os.environ[VARIABLE]) if os.environ.get(VARIABLE) else None
@@ -94,7 +98,10 @@ class Cluster(Node):
             self.sql("CALL citus_cleanup_orphaned_resources()")
             return not self.sql("SELECT record_id FROM pg_dist_cleanup")
 
-        eventually(none_left)
+        try:
+            eventually(none_left)
+        except AssertionError as error:
+            raise OldShardsError("Citus still has the shards of the last move") from error
 
     def close(self):
         super().close()
