@@ -1,22 +1,19 @@
 """A queue goes to another database by one field, and no change of address leaves messages behind unannounced."""
 
 import base64
-import json
 import subprocess
 from contextlib import contextmanager
 
 import psycopg
 import pytest
 
-from delayq.pod.credentials import SECRET_KEY
 from delayq.stores.postgres.admin.ownership import closed_schema
 from delayq_operator.controller.adoption import ADOPT
 from delayq_operator.kube.pods import REFRESHED
 from delayq_operator.resources.kinds import POD, QUEUE, SECRET, Kind
 from tests.operator.install import make_database, sql
-from tests.support.processes import run_delayq
 from tests.support.proxy import Proxy
-from tests.support.waiting import eventually, throughout
+from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.local_table]
 
@@ -86,18 +83,6 @@ def leave_bundled(install, url):
     former = install.settings["postgres"]
     install.settings |= {"postgres": install.secret(namespace=install.home, uri=url), "moveFrom": former}
     install.start()
-
-
-def test_an_operator_that_is_being_replaced_sends_no_pod_back_to_a_closed_copy(install, postgres):
-    """In a rollout the next operator moves the queue and writes its Secret. Here the test does both."""
-    queue, old, _ = own_queue(install, postgres)
-    new = make_database(postgres)
-    issued = base64.b64decode(queue.child(SECRET)["data"][SECRET_KEY]).decode()
-    moved = run_delayq("move", "-f", "-", "--from", old, "--to", new, input=json.dumps(queue.get()))
-    assert moved.returncode == 0, moved.stderr
-    queue.wait("Ready", False, "QueueClosed")
-    queue.edit_child(SECRET, {"stringData": {SECRET_KEY: issued.replace(old, new)}})
-    throughout(lambda: queue.credentials.postgres.url == new, 2)
 
 
 def test_a_queue_leaves_the_charts_database_and_comes_back(install, postgres):

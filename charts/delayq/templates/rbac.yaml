@@ -74,6 +74,10 @@ subjects:
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+{{- /* A new operator waits until the pod that it replaces has stopped. */}}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
 {{- if include "delayq.runs" (list $ "postgres") }}
 - apiGroups: [""]
   resources: [persistentvolumeclaims]

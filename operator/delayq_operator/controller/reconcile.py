@@ -129,8 +129,6 @@ class _Pass:
             await self._stores(spec)
         except UnavailableError as error:  # A move may be the way out of this, so it goes on.
             self._fail(error)
-            if error.reason == "QueueClosed":  # In a rollout, the next operator may have sent the pods on already.
-                self.cache.credentials = None
         except DelayqError as error:
             self.move.pause(self._fail(error))
         try:

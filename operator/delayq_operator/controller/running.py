@@ -14,6 +14,7 @@ from delayq_operator import metrics
 from delayq_operator.controller.context import Context
 from delayq_operator.controller.deletion import FINALIZER
 from delayq_operator.controller.handlers import handlers
+from delayq_operator.kube.succession import wait_for_predecessors
 from delayq_operator.resources.kinds import MANAGER
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ _RETRY_SECONDS = 2
 
 async def run_kopf(context: Context, stop: asyncio.Event) -> None:
     """Serve the queues until cancelled. An unavailable API server leaves us healthy: no restart would help."""
+    await wait_for_predecessors(context.kube, context.settings.namespace, context.settings.pod)
     _filter_logs()
     namespaces = context.settings.watch_namespaces
     # kopf ends for good when its watch gets a 404, a 401 or an error event, and it looks for the CRD only once:

@@ -54,8 +54,8 @@ class Kube:
         """Get a JSON document that is no resource."""
         return await self._call("GET", path, accept="*/*")
 
-    async def list_objects(self, kind: Kind, namespace: str) -> list[Object]:
-        return list((await self._call("GET", kind.path(namespace)))["items"] or ())
+    async def list_objects(self, kind: Kind, namespace: str, labels: str = "") -> list[Object]:
+        return list((await self._call("GET", f"{kind.path(namespace)}?labelSelector={labels}"))["items"] or ())
 
     async def list_metadata(self, kind: Kind, namespace: str | None) -> list[Object]:
         accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
