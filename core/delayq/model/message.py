@@ -118,7 +118,7 @@ class Claimed(Content):
     after: str | None
     after_dead: int | None  # These two count the members of `after` when it was let go.
     after_left: int | None
-    identity: str | None  # of its queue, if the holder had read that
+    identity: str | None  # of its queue; None if the holder had not yet read the settings
 
 
 class DeadLetter(Content):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from itertools import starmap
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -13,11 +12,12 @@ from msgspec.structs import astuple
 S = TypeVar("S", bound=msgspec.Struct)
 
 
-def read_rows(kind: type[S], rows: Sequence[asyncpg.Record]) -> list[S]:
-    """Each field comes from the column of its name. Other columns are left out."""
+def read_rows(kind: type[S], rows: Sequence[asyncpg.Record], *shared: object) -> list[S]:
+    """The last fields get the `shared` values, and each of the others the column of its name."""
     if not rows:
         return []
-    return list(starmap(kind, map(_picker(kind.__struct_fields__, tuple(rows[0].keys())), rows)))
+    pick = _picker(kind.__struct_fields__[: -len(shared) or None], tuple(rows[0].keys()))
+    return [kind(*pick(row), *shared) for row in rows]
 
 
 @cache

@@ -171,7 +171,8 @@ class Writes:
             after_id=last_id,
         )
         aftermath = leases.read(rows.pop()["aftermath"])
-        return sorted(read_rows(Claimed, rows), key=lambda each: (-each.priority, each.place, each.id)), aftermath
+        claimed = read_rows(Claimed, rows, identity)  # A claim under another identity finds nothing.
+        return sorted(claimed, key=lambda each: (-each.priority, each.place, each.id)), aftermath
 
     async def take_steps(self, settlements: Sequence[Settlement]) -> tuple[list[Claimed], Aftermath]:
         """Ack leases, and send their next steps. It answers as an `exchange` that claims nothing."""

@@ -59,7 +59,7 @@ CREATE OR REPLACE FUNCTION @schema@.exchange(
 ) RETURNS TABLE (
     @content_columns@, id bigint, lease bigint, due_at bigint, ready_at bigint, attempt integer, suspect boolean,
     last_error text, expires_at bigint, place bigint, first_claimed_at bigint, progress text, @after_columns@,
-    identity text, aftermath text
+    aftermath text
 ) LANGUAGE plpgsql @pinned@ AS $$
 #variable_conflict use_column
 DECLARE
@@ -95,7 +95,7 @@ BEGIN
         RETURNING @content@, id, lease, @schema@.ms(@sent_due@), @schema@.ms(scheduled_at), attempt,
             unanswered AND attempt >= coalesce(@schema@.rule_of(s.o_types, type, 'max_attempts'), s.o_max_attempts),
             last_error, @schema@.ms(expires_at), @schema@.ms(due_at),
-            @schema@.ms(first_claimed_at), progress, @after@, p_identity, NULL::text;
+            @schema@.ms(first_claimed_at), progress, @after@, NULL::text;
         IF s.o_rate_per IS NOT NULL THEN
             PERFORM @schema@.record_claim(cardinality(v_rows), s.o_rate_per);
         END IF;
