@@ -26,14 +26,10 @@ def test_helm_test_passes_and_cleans_up(cluster, system):
 
 def test_the_operator_can_neither_list_secrets_nor_touch_pods(cluster):
     assert operator_can(cluster, "get", "secrets", "default")
-    for verb, resource in (
-        ("list", "secrets"),
-        ("watch", "secrets"),
-        ("create", "pods"),
-        ("list", "pods"),
-        ("patch", "pods"),
-    ):
+    for verb, resource in (("list", "secrets"), ("watch", "secrets"), ("create", "pods"), ("patch", "pods")):
         assert not operator_can(cluster, verb, resource, SYSTEM)
+    assert not operator_can(cluster, "list", "pods", "default")
+    assert operator_can(cluster, "list", "pods", SYSTEM)  # to wait for the operator that it replaces
     assert not operator_can(cluster, "patch", "mutatingwebhookconfigurations/another", SYSTEM)
 
 

@@ -16,9 +16,9 @@ WAITING = "Waiting for the older operator to stop"
 
 
 @pytest.fixture(scope="module")
-def labels():
+def template():
     render = [program("helm"), "template", "delayq", ROOT / "charts/delayq", "-s", "templates/operator.yaml"]
-    return yaml.safe_load(subprocess.check_output(render))["spec"]["template"]["metadata"]["labels"]
+    return yaml.safe_load(subprocess.check_output(render))["spec"]["template"]
 
 
 @pytest.fixture
@@ -29,53 +29,61 @@ def install(start_install, postgres):
 
 
 @pytest.fixture
-def add_pod(install, labels):
-    """Pods that are made in the same second count as older in the order of their names."""
+def add_pod(install, template):
     account = {"metadata": {"name": "default", "namespace": install.home}}
     install.api.create(Kind("v1", "ServiceAccount", "serviceaccounts"), account)
+    (container,) = ({"name": each["name"], "image": "i"} for each in template["spec"]["containers"])
 
-    def add(name, owner, kind="ReplicaSet"):
-        reference = {"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": owner}
-        metadata = {"name": name, "namespace": install.home, "labels": labels, "ownerReferences": [reference]}
-        spec = {"nodeName": "silent", "terminationGracePeriodSeconds": 600, "containers": [{"name": "c", "image": "i"}]}
+    def add(name, owner, state=None, *, kind="ReplicaSet", phase="Running"):
+        """With no `state`, the kubelet has not reported on it yet."""
+        owners = [{"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": owner}]
+        metadata = template["metadata"] | {"name": name, "namespace": install.home, "ownerReferences": owners}
+        spec = {"nodeName": "silent", "terminationGracePeriodSeconds": 600, "containers": [container]}
         install.api.create(POD, {"metadata": metadata, "spec": spec})
+        if state:
+            report(install, name, {"phase": phase, "containerStatuses": [container | {"state": state}]})
 
     return add
+
+
+def report(install, name, status):
+    install.api.patch(POD, install.home, name, {"status": status}, "/status")
+
+
+def running(hour):
+    return {"running": {"startedAt": f"2020-01-01T{hour:02}:00:00Z"}}
 
 
 def delete_pod(install, name, grace):
     install.api.call("DELETE", f"{POD.path(install.home, name)}?gracePeriodSeconds={grace}")
 
 
-def end_pod(install, name, phase):
-    install.api.patch(POD, install.home, name, {"status": {"phase": phase}}, "/status")
-
-
-@pytest.mark.parametrize("how", ["removed", "exited", "on a lost node"])
-def test_the_new_operator_is_healthy_and_idle_until_the_old_one_has_gone(install, add_pod, how):
-    add_pod("a", "delayq-operator-111")
-    add_pod("b", "delayq-operator-222")
+@pytest.mark.parametrize(("how", "own"), [("removed", None), ("exited", running(2)), ("on a lost node", running(2))])
+def test_the_new_operator_is_healthy_and_idle_until_the_old_one_has_gone(install, add_pod, how, own):
+    add_pod("new", "delayq-operator-222", own)
+    add_pod("old", "delayq-operator-111", running(1))
     queue = install.queue()
-    install.start(DELAYQ_POD="b")
-    eventually(lambda: f"{WAITING}: a" in install.process.output())
-    delete_pod(install, "a", 600)
+    install.start(DELAYQ_POD="new")
+    eventually(lambda: f"{WAITING}: old" in install.process.output())
+    delete_pod(install, "old", 600)
     throughout(lambda: install.health.get("/healthz").status == 200 and "conditions" not in queue.status, 2.5)
     if how == "exited":
-        end_pod(install, "a", "Succeeded")
+        report(install, "old", {"phase": "Succeeded"})
     else:
-        delete_pod(install, "a", 0 if how == "removed" else 1)
+        delete_pod(install, "old", 0 if how == "removed" else 1)
     queue.ready()
-    assert (install.api.get(POD, install.home, "a") is None) == (how == "removed")
+    assert (install.api.get(POD, install.home, "old") is None) == (how == "removed")
 
 
 def test_it_waits_for_no_other_pod(install, add_pod):
-    add_pod("a-evicted", "delayq-operator-111")
-    end_pod(install, "a-evicted", "Failed")
-    add_pod("b-other-install", "second-operator-111")
-    add_pod("c-upgrade-check", "delayq-operator-check", "Job")
-    add_pod("d", "delayq-operator-111")
-    add_pod("e-newer", "delayq-operator-222")
-    install.start(DELAYQ_POD="d")
+    add_pod("evicted", "delayq-operator-111", running(1), phase="Failed")
+    add_pod("bad-image", "delayq-operator-222", {"waiting": {"reason": "ImagePullBackOff"}}, phase="Pending")
+    add_pod("crashing", "delayq-operator-222", {"waiting": {"reason": "CrashLoopBackOff"}})
+    add_pod("started-later", "delayq-operator-222", running(3))
+    add_pod("other-install", "second-operator-111", running(1))
+    add_pod("upgrade-check", "delayq-operator-check", running(1), kind="Job")
+    add_pod("this", "delayq-operator-111", running(2))
+    install.start(DELAYQ_POD="this")
     install.queue().ready()
     assert WAITING not in install.process.output()
 

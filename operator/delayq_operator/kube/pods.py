@@ -1,7 +1,7 @@
 """Has the kubelet refresh pods' mounted Secrets now, and not at its next round, which can be 90 s away.
 
 It does that whenever a pod's annotations change. They are written through `pods/status`, which cannot change a pod's
-spec, and the pods' names come from the queue's heartbeats. So the operator need not list pods, nor patch them.
+spec, and the pods' names come from the queue's heartbeats. So the operator need not list or patch tenants' pods.
 """
 
 import asyncio

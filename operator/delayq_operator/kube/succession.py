@@ -16,10 +16,11 @@ log = logging.getLogger(__name__)
 
 _OPERATORS = "app.kubernetes.io/name=delayq,app.kubernetes.io/component=operator"
 _POLL_SECONDS = 1
+_NOT_YET_REPORTED = "9999"  # later than any start
 
 
 async def wait_for_predecessors(kube: Kube, namespace: str, pod: str) -> None:
-    """Return once no older pod of this pod's Deployment can still be running. Outside a pod, that is at once."""
+    """Return once no operator of this pod's Deployment that started earlier still runs."""
     said: list[str] = []
     while True:
         try:
@@ -37,11 +38,13 @@ async def wait_for_predecessors(kube: Kube, namespace: str, pod: str) -> None:
 
 
 def _predecessors(pods: list[Object], name: str) -> list[str]:
+    """Pods are ordered by the start of their process. One that cannot start, as with a wrong image, holds up nobody."""
     own = next((pod for pod in pods if pod["metadata"]["name"] == name), None)
     if own is None or not _deployment(own):
         return []
-    siblings = (pod for pod in pods if _deployment(pod) == _deployment(own))
-    return [pod["metadata"]["name"] for pod in siblings if _birth(pod) < _birth(own) and _may_run(pod)]
+    place = (_running_since(own) or _NOT_YET_REPORTED, name)
+    siblings = {pod["metadata"]["name"]: _running_since(pod) for pod in pods if _deployment(pod) == _deployment(own)}
+    return [other for other, since in siblings.items() if since and (since, other) < place]
 
 
 def _deployment(pod: Object) -> str | None:
@@ -50,12 +53,10 @@ def _deployment(pod: Object) -> str | None:
     return next((owner["name"].rpartition("-")[0] for owner in owners if owner["kind"] == "ReplicaSet"), None)
 
 
-def _birth(pod: Object) -> tuple[str, str]:
-    return pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]
-
-
-def _may_run(pod: Object) -> bool:
-    """A pod on a lost node is listed until that node is back, so it counts only to the end of its grace period."""
+def _running_since(pod: Object) -> str | None:
+    """A pod on a lost node is listed as running until the node is back, so it counts only within its grace period."""
     deadline = pod["metadata"].get("deletionTimestamp")
-    overdue = deadline and datetime.fromisoformat(deadline) < datetime.now(UTC)
-    return not overdue and pod["status"]["phase"] not in ("Succeeded", "Failed")
+    if pod["status"]["phase"] != "Running" or (deadline and datetime.fromisoformat(deadline) < datetime.now(UTC)):
+        return None
+    states = (each["state"] for each in pod["status"].get("containerStatuses", ()) if each["name"] == "operator")
+    return next((state["running"]["startedAt"] for state in states if "running" in state), None)
