@@ -58,10 +58,14 @@ def delete_pod(install, name, grace):
     install.api.call("DELETE", f"{POD.path(install.home, name)}?gracePeriodSeconds={grace}")
 
 
-@pytest.mark.parametrize(("how", "own"), [("removed", None), ("exited", running(2)), ("on a lost node", running(2))])
-def test_the_new_operator_is_healthy_and_idle_until_the_old_one_has_gone(install, add_pod, how, own):
+@pytest.mark.parametrize(
+    ("how", "own", "phase"),
+    [("removed", None, "Running"), ("exited", running(2), "Pending"), ("on a lost node", running(2), "Running")],
+)
+def test_the_new_operator_is_healthy_and_idle_until_the_old_one_has_gone(install, add_pod, how, own, phase):
+    """A pod is Pending, though its operator runs, while another of its containers cannot start."""
     add_pod("new", "delayq-operator-222", own)
-    add_pod("old", "delayq-operator-111", running(1))
+    add_pod("old", "delayq-operator-111", running(1), phase=phase)
     queue = install.queue()
     install.start(DELAYQ_POD="new")
     eventually(lambda: f"{WAITING}: old" in install.process.output())

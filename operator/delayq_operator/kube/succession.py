@@ -56,7 +56,8 @@ def _deployment(pod: Object) -> str | None:
 def _running_since(pod: Object) -> str | None:
     """A pod on a lost node is listed as running until the node is back, so it counts only within its grace period."""
     deadline = pod["metadata"].get("deletionTimestamp")
-    if pod["status"]["phase"] != "Running" or (deadline and datetime.fromisoformat(deadline) < datetime.now(UTC)):
+    overdue = deadline and datetime.fromisoformat(deadline) < datetime.now(UTC)
+    if overdue or pod["status"]["phase"] in ("Succeeded", "Failed"):
         return None
     states = (each["state"] for each in pod["status"].get("containerStatuses", ()) if each["name"] == "operator")
     return next((state["running"]["startedAt"] for state in states if "running" in state), None)
