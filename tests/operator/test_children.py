@@ -140,5 +140,6 @@ def test_only_the_named_namespaces_are_read_and_secrets_are_never_listed(install
     install.wait_for_passes()
     assert install.api.get(QUEUE, elsewhere, "jobs")["status"] == {"observedGeneration": -1}
     requests = install.api.audit()
-    assert {resource for verb, resource, _ in requests if verb in ("list", "watch")} == {"delayedqueues"}
+    assert {resource for verb, resource, _ in requests if verb in ("list", "watch")} == {"delayedqueues", "pods"}
+    assert ("list", "pods", install.home) in requests and ("list", "pods", install.namespace) not in requests
     assert not [request for request in requests if request[2] in (elsewhere, None)]
