@@ -77,4 +77,6 @@ def _queue(resource: dict[str, Any]) -> tuple[QueueName, QueueSpec]:
     metadata = resource.get("metadata")
     if not isinstance(metadata, dict) or not isinstance(metadata.get("name"), str):
         raise InvalidError("metadata.name", "is required, as a string")
-    return QueueName(str(metadata.get("namespace") or "default"), metadata["name"]), parse_spec(resource.get("spec"))
+    if not isinstance(namespace := metadata.get("namespace"), str | None):
+        raise InvalidError("metadata.namespace", "must be a string; put it in quotes")
+    return QueueName(namespace or "default", metadata["name"]), parse_spec(resource.get("spec"))

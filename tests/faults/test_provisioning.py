@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from tests.support.processes import DELAYQ, ROOT
+from tests.support.servers import fresh_namespace
 from tests.support.topologies import Owner, execute
 from tests.support.traffic import Traffic, assert_delivered, wait_until_empty
 from tests.support.waiting import eventually
@@ -24,14 +25,14 @@ def provision(processes, namespace, name, postgres_url, redis_url=None, **option
 
 def test_ten_processes_provision_at_once(postgres, redis, mode, processes):
     owner = Owner(postgres)  # An empty database, so they also race for what all queues share.
-    redis_url = redis.url if mode == "Hybrid" else None
+    namespace, redis_url = fresh_namespace(), redis.url if mode == "Hybrid" else None
     with psycopg.connect(f"{postgres.url}?dbname={owner.name}") as gate:
         gate.execute("LOCK pg_namespace IN SHARE MODE")  # Holds each back until all have started.
-        racers = [provision(processes, owner.name[4:], "ab"[n % 2], owner.url, redis_url) for n in range(10)]
+        racers = [provision(processes, namespace, "ab"[n % 2], owner.url, redis_url) for n in range(10)]
         eventually(lambda: sum(owner.connections().values()) == 10, 60)
     assert [racer.wait() for racer in racers] == [0] * 10
     for name in "ab":
-        assert execute(owner.url, f"SELECT delayq.enqueue('{owner.name[4:]}/{name}', 'null') > 0") == [(True,)]
+        assert execute(owner.url, f"SELECT delayq.enqueue('{namespace}/{name}', 'null') > 0") == [(True,)]
 
 
 @pytest.mark.local_table

@@ -91,6 +91,7 @@ def test_a_queue_file_may_be_saved_on_windows_and_hold_other_resources(tmp_path,
         (RESOURCE + "ttl: 1h", "settings go under spec"),
         (RESOURCE.replace("v1alpha1", "v1"), "apiVersion"),
         (RESOURCE.replace("jobs", "x.y"), "not a valid name"),
+        *((RESOURCE.replace("shop", name), "namespace: .*put it in quotes") for name in ("no", "0123", "44465e55")),
         (f"{RESOURCE}---\n{RESOURCE}", "twice"),
     ],
 )
