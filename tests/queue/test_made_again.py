@@ -1,6 +1,7 @@
 """A queue that is dropped and made again has a new identity, and each message goes out under its own queue's."""
 
 import asyncio
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 from delayq.engine.queue import Queue
@@ -16,7 +17,9 @@ from tests.support.waiting import eventually, eventually_async
 
 def renew_identity(queue):
     """What a process sees if its queue is dropped and made again between two of its statements."""
-    return queue.sql("UPDATE meta SET identity = gen_random_uuid() RETURNING identity::text")[0]["identity"]
+    identity = uuid.uuid4()
+    queue.sql("UPDATE meta SET identity = %s", [identity])
+    return str(identity)
 
 
 async def test_nothing_is_claimed_under_the_identity_of_a_dropped_queue(queue):
