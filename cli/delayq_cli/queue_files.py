@@ -23,6 +23,11 @@ _SLIPS = {
     r"^```": "remove the Markdown fence",
     r"cron: +[*@]": "put the cron expression in quotes",
 }
+_METADATA = {
+    *("name", "namespace", "labels", "annotations", "finalizers", "ownerReferences", "generateName"),
+    *("uid", "resourceVersion", "generation", "selfLink", "managedFields"),
+    *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
+}
 
 
 def load_queues(path: Path | str) -> list[tuple[QueueName, QueueSpec]]:
@@ -74,9 +79,15 @@ def _queue(resource: dict[str, Any]) -> tuple[QueueName, QueueSpec]:
             raise InvalidError(field, f"must be {wanted}")
     for field in resource.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}:
         raise InvalidError(str(field), "is not a field of the resource; settings go under spec")
-    metadata = resource.get("metadata")
-    if not isinstance(metadata, dict) or not isinstance(metadata.get("name"), str):
-        raise InvalidError("metadata.name", "is required, as a string")
-    if not isinstance(namespace := metadata.get("namespace"), str | None):
-        raise InvalidError("metadata.namespace", "must be a string; put it in quotes")
-    return QueueName(namespace or "default", metadata["name"]), parse_spec(resource.get("spec"))
+    return _name(resource.get("metadata")), parse_spec(resource.get("spec"))
+
+
+def _name(metadata: object) -> QueueName:
+    if not isinstance(metadata, dict) or metadata.get("name") is None:
+        raise InvalidError("metadata.name", "is required")
+    for field in metadata.keys() - _METADATA:
+        raise InvalidError(f"metadata.{field}", "is not a field of metadata; check its spelling and its indentation")
+    for field in ("name", "namespace"):
+        if not isinstance(metadata.get(field), str | None):
+            raise InvalidError(f"metadata.{field}", "must be a string; put it in quotes")
+    return QueueName(metadata.get("namespace") or "default", metadata["name"])

@@ -99,6 +99,15 @@ def test_a_cluster_that_is_away_is_not_swapped_for_the_local_dev(tmp_path, monke
     assert "--url" in message
 
 
+@pytest.mark.parametrize("namespace", ["no", "0", "0123"])
+def test_a_contexts_namespace_that_is_not_text_is_never_taken_for_another(tmp_path, monkeypatch, namespace):
+    path = tmp_path / "config"
+    monkeypatch.setenv("KUBECONFIG", kubeconfig(path, {"a": {"namespace": namespace}}, current="a"))
+    assert load_cluster(None, None).namespace == namespace
+    path.write_text(path.read_text().replace(f'"{namespace}"', namespace))
+    assert "namespace of the context a must be a string" in failure(Target("jobs"))
+
+
 @pytest.mark.parametrize("text", ["token: hunter2: x", "- hunter2", "current-context: a\ncontexts: [hunter2]"])
 def test_a_broken_kubeconfig_is_named_but_not_quoted(tmp_path, monkeypatch, text):
     (tmp_path / "config").write_text(text)

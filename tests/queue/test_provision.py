@@ -4,6 +4,7 @@ import json
 
 import asyncpg
 import pytest
+from kubernetes.client.models.v1_object_meta import V1ObjectMeta
 
 from delayq.errors import InvalidError, UnavailableError
 from delayq.model.spec import QueueSpec
@@ -81,6 +82,13 @@ def test_a_queue_file_may_be_saved_on_windows_and_hold_other_resources(tmp_path,
     assert (str(name), spec.ttl) == ("shop/jobs", 3_600_000)
 
 
+def test_a_queue_file_may_have_any_metadata_that_kubernetes_knows(tmp_path):
+    fields = sorted(set(V1ObjectMeta.attribute_map.values()) - {"name", "namespace"})
+    assert "resourceVersion" in fields
+    (tmp_path / "q.yaml").write_text(RESOURCE.replace("}", "".join(f", {field}: null" for field in fields) + "}"))
+    assert [str(name) for name, _ in load_queues(tmp_path / "q.yaml")] == ["shop/jobs"]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -92,6 +100,10 @@ def test_a_queue_file_may_be_saved_on_windows_and_hold_other_resources(tmp_path,
         (RESOURCE.replace("v1alpha1", "v1"), "apiVersion"),
         (RESOURCE.replace("jobs", "x.y"), "not a valid name"),
         *((RESOURCE.replace("shop", name), "namespace: .*put it in quotes") for name in ("no", "0123", "44465e55")),
+        (RESOURCE.replace("jobs", "123"), "metadata.name: .*put it in quotes"),
+        (RESOURCE.replace("name: jobs, ", ""), "metadata.name: is required"),
+        (RESOURCE.replace("namespace", "namepace"), "metadata.namepace: .*spelling"),
+        (RESOURCE.replace("}", ", spec: {ttl: 1h}}"), "metadata.spec: .*indentation"),
         (f"{RESOURCE}---\n{RESOURCE}", "twice"),
     ],
 )

@@ -49,13 +49,15 @@ def load_cluster(context: str | None, namespace: str | None) -> "Cluster | None"
         known = {each["name"]: each for file in reversed(documents.values()) for each in file.get("contexts") or []}
         if context not in known:
             raise InvalidError("--context", f"{files} has no context {shown(context)}; it has {', '.join(known)}")
-        namespace = namespace or known[context]["context"].get("namespace") or "default"
+        namespace = namespace or known[context]["context"].get("namespace")
+        if isinstance(namespace, int | float):  # YAML reads `no` as false, and `0123` as 83.
+            raise ClusterError(f"in {files}, the namespace of the context {context} must be a string; put it in quotes")
         config.load_kube_config(files, context, configuration, persist_config=False)
     except config.ConfigException as error:
         raise ClusterError(f"cannot use the context {context}: {error}") from None
     except (LookupError, TypeError, AttributeError, ValueError):
         raise ClusterError(f"{files} is not a valid kubeconfig; check it with `kubectl config view`") from None
-    return Cluster(client.ApiClient(configuration), context, namespace)
+    return Cluster(client.ApiClient(configuration), context, namespace or "default")
 
 
 def _read(path: str) -> dict[str, Any]:

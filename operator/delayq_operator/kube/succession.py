@@ -38,7 +38,7 @@ async def wait_for_predecessors(kube: Kube, namespace: str, pod: str) -> None:
 
 
 def _predecessors(pods: list[Object], name: str) -> list[str]:
-    """Pods are ordered by the start of their process. One that cannot start, as with a wrong image, holds up nobody."""
+    """Operators are ordered by their start. One that cannot start, as with a wrong image, holds up nobody."""
     own = next((pod for pod in pods if pod["metadata"]["name"] == name), None)
     if own is None or not _deployment(own):
         return []
