@@ -90,4 +90,8 @@ def _name(metadata: object) -> QueueName:
     for field in ("name", "namespace"):
         if not isinstance(metadata.get(field), str | None):
             raise InvalidError(f"metadata.{field}", "must be a string; put it in quotes")
+    for field in ("labels", "annotations"):
+        pairs = metadata.get(field) or {}
+        if not isinstance(pairs, dict) or any(isinstance(value, dict | list) for value in pairs.values()):
+            raise InvalidError(f"metadata.{field}", "must map names to strings; check the indentation under it")
     return QueueName(metadata.get("namespace") or "default", metadata["name"])

@@ -99,7 +99,7 @@ def test_a_cluster_that_is_away_is_not_swapped_for_the_local_dev(tmp_path, monke
     assert "--url" in message
 
 
-@pytest.mark.parametrize("namespace", ["no", "0", "0123"])
+@pytest.mark.parametrize("namespace", ["no", "0", "0123", "2024-01-01"])
 def test_a_contexts_namespace_that_is_not_text_is_never_taken_for_another(tmp_path, monkeypatch, namespace):
     path = tmp_path / "config"
     monkeypatch.setenv("KUBECONFIG", kubeconfig(path, {"a": {"namespace": namespace}}, current="a"))

@@ -104,6 +104,8 @@ def test_a_queue_file_may_have_any_metadata_that_kubernetes_knows(tmp_path):
         (RESOURCE.replace("name: jobs, ", ""), "metadata.name: is required"),
         (RESOURCE.replace("namespace", "namepace"), "metadata.namepace: .*spelling"),
         (RESOURCE.replace("}", ", spec: {ttl: 1h}}"), "metadata.spec: .*indentation"),
+        (RESOURCE.replace("}", ", labels: {app: x, spec: {ttl: 1h}}}"), "metadata.labels: .*indentation"),
+        (RESOURCE.replace("}", ", annotations: [x]}"), "metadata.annotations: must map"),
         (f"{RESOURCE}---\n{RESOURCE}", "twice"),
     ],
 )

@@ -50,7 +50,7 @@ def load_cluster(context: str | None, namespace: str | None) -> "Cluster | None"
         if context not in known:
             raise InvalidError("--context", f"{files} has no context {shown(context)}; it has {', '.join(known)}")
         namespace = namespace or known[context]["context"].get("namespace")
-        if isinstance(namespace, int | float):  # YAML reads `no` as false, and `0123` as 83.
+        if not isinstance(namespace, str | None):  # YAML reads `no` as false, and `0123` as 83.
             raise ClusterError(f"in {files}, the namespace of the context {context} must be a string; put it in quotes")
         config.load_kube_config(files, context, configuration, persist_config=False)
     except config.ConfigException as error:
