@@ -17,7 +17,7 @@ from tests.chaos.tenants import RIVALRIES, over_a_group_limit, turns_waited, unf
 
 HANDLER_KINDS = ("throttle", "hang", "crash")
 OF_FAILOVERS = ("sends lost in failovers", "acks lost in failovers")
-OF_KEYS = ("sends to running keys", "redrives after cancels")
+OF_KEYS = ("sends to running keys", "redrives after cancels", "dead letters redriven", "duplicates of a key")
 OF_LOAD = ("messages of bursts", "large messages", "purges of ballast", "refusals", "waits in the rarest rivalry")
 RESENT = "resent messages that had not committed"
 
@@ -183,6 +183,8 @@ def rare_events(ledger):
         sum(outcome == "acked" for outcome in ledger.losses.endings.values()),
         ledger.sends_to_running_keys,
         ledger.redrives_after_cancels,
+        sum(entry.redriven for entry in ledger.entries),
+        sum(bool(entry.duplicate_of) for entry in ledger.entries),
         *(sum(bool(each.id) for each in ledger.entries if each.kind == kind) for kind in ("burst", "large")),
         ledger.purges,
         sum(entry.forbidden == "refused" for entry in ledger.entries),
@@ -210,8 +212,6 @@ def summary(ledger):
     yield f"refused or unanswered: {len(unknown)}, of which {sum(bool(e.deliveries) for e in unknown)} had committed"
     yield from (f"{name}: {count}" for name, count in rare_events(ledger).items())
     yield f"messages that failovers set back in any way: {len(ledger.losses.changes)}"
-    yield f"duplicates of a key: {sum(bool(entry.duplicate_of) for entry in ledger.entries)}"
-    yield f"dead letters redriven: {sum(entry.redriven for entry in ledger.entries)}"
     yield f"sent again with an idempotency key: {_tally(ledger.resent.elements())}"
     refused = sum(entry.forbidden == "refused" for entry in ledger.entries)
     yield f"quotas filled: {sum(map(len, ledger.fills.values()))}; turned away: {refused}"

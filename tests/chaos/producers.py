@@ -5,6 +5,7 @@ Most give an idempotency key, and send again until they are answered. For the ot
 
 import asyncio
 import contextlib
+import itertools
 import math
 import random
 import time
@@ -32,6 +33,7 @@ class Producers:
         self._ledger = ledger
         self._client = client
         self._dice = random.Random(seed)
+        self._endings = itertools.cycle((None, "cancelled", "replaced", "cancelled"))  # A short run has few turns.
 
     async def bulk(self, queue, count):
         delays = [self._dice.choice((0, self._dice.randrange(3000))) for _ in range(count)]
@@ -143,7 +145,7 @@ class Producers:
         key, past = f"dead-{entry.number}", datetime.fromtimestamp(entry.due_at, UTC).isoformat()
         if not await self._send(entry, key=key, at=past, ttl="24h") or not await self._dies(entry):
             return
-        ending = self._dice.choice(("cancelled", "cancelled", "replaced", None))
+        ending = next(self._endings)
         if ending and not await self._withdraw(entry, key, ending):
             return
         entry.forbidden, entry.answered_at = ending, math.inf

@@ -59,8 +59,6 @@ def test_every_kind_of_fault_breaks_no_promise():
         "cancelled",
         "replaced",
         "purged",
-        "duplicates of a key",
-        "dead letters redriven",
         *(() if citus.installed() else ("step", *OF_FAILOVERS)),
         *OF_KEYS,
         *OF_LOAD,
