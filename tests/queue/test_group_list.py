@@ -1,5 +1,8 @@
 """The list of groups finds the largest tenant, reaches every one, and marks what it could not count."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.support.waiting import eventually
@@ -56,6 +59,30 @@ def test_large_backlogs_are_counted_and_only_those_past_the_budget_are_estimates
 
     queue.sql(PARK.format(group="'t3'", count=100_000))
     assert largest() == [("t3", pytest.approx(155_241, rel=0.1), True), ("t25", 80_219, False), ("t0", 1, False)]
+
+
+def test_a_message_that_takes_or_loses_its_turn_meanwhile_is_counted_once(make_queue):
+    queue, done = make_queue(), threading.Event()
+    queue.sql(PARK.format(group="'g'", count=2))
+    change_turn = """
+        UPDATE messages SET state = CASE WHEN slot IS NULL THEN 'pending'::state ELSE 'parked' END,
+            slot = CASE WHEN slot IS NULL THEN 1 END WHERE id = %s RETURNING id"""
+    first = queue.sql("SELECT min(id) AS id FROM messages")[0]["id"]
+
+    def change_turns():
+        for _ in range(10_000):
+            assert queue.sql(change_turn, [first])
+            if done.is_set():
+                return
+
+    with ThreadPoolExecutor() as pool:
+        changing = pool.submit(change_turns)
+        try:
+            seen = {queue.sql("SELECT waiting FROM list_groups('g', false, 0, 1)")[0]["waiting"] for _ in range(60)}
+        finally:
+            done.set()
+        changing.result()
+    assert seen == {2}
 
 
 def test_a_name_that_no_message_has_is_told_apart(shared_sidecar):

@@ -1,8 +1,9 @@
 -- Lists groups, for people. Nothing here locks or changes a row.
+-- The functions are STABLE so that they share one snapshot. Otherwise a message that takes its turn is miscounted.
 
 -- The groups that may have due messages or settings. Such a group has a holder, a recent claim or settings. No index
 -- ranks groups, so it takes 10,000 of each, and the groups of the first 1,000 parked and 1,000 pending messages.
-CREATE OR REPLACE FUNCTION @schema@.active_groups() RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION @schema@.active_groups() RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN array_remove(ARRAY(
         (SELECT group_name FROM @schema@.messages WHERE slot IS NOT NULL LIMIT 10000)
@@ -15,7 +16,7 @@ END $$;
 -- How many messages of each group are parked. The groups share a budget of 300,000 rows, and then those that have used
 -- up their share get it once more. A count that reaches o_estimated_from is scaled up from a sample, as in count.sql.
 CREATE OR REPLACE FUNCTION @schema@.line_lengths(p_groups text[], OUT o_counts bigint[], OUT o_estimated_from bigint)
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     v_percent real := @schema@.sample_percent();
     v_share bigint;
@@ -49,7 +50,7 @@ RETURNS TABLE (
     name text, waiting bigint, estimated boolean, in_flight bigint, has_messages boolean, oldest_due_at bigint,
     held_back text, paused boolean, concurrency integer, rate_count integer, rate_per bigint, paused_by text,
     paused_ms bigint
-) LANGUAGE plpgsql @pinned@ AS $$
+) LANGUAGE plpgsql STABLE @pinned@ AS $$
 #variable_conflict use_column
 DECLARE
     v_queue_paused boolean := (SELECT paused OR held FROM @schema@.settings WHERE only_row);
